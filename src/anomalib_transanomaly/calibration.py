@@ -1,0 +1,36 @@
+"""The alarm threshold, from the scores of normal video alone. Exported models use it too, so it needs no torch."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .errors import UsageError
+
+_ENOUGH_ALARMS = 10  # a quantile with fewer scores above it is mostly noise
+_TAIL = 0.2  # the share of scores from which the tail's decay is measured
+_MARGIN_DB = 0.01  # identical scores, as of a still scene, must not alarm through rounding
+
+
+def check_rate(false_alarm_rate: float) -> None:
+    """Refuse a rate that is not a share of frames."""
+    if not 0 < false_alarm_rate < 1:
+        raise UsageError(f"false_alarm_rate is {false_alarm_rate}; it must lie between 0 and 1 (0.01 is 1% of frames)")
+
+
+def is_rough(count: int, false_alarm_rate: float) -> bool:
+    """Tell whether ``count`` normal scores are too few to read the threshold off them."""
+    return count * false_alarm_rate < _ENOUGH_ALARMS
+
+
+def alarm_threshold(normal_scores: ArrayLike, false_alarm_rate: float) -> float:
+    """Return the raw score that ``false_alarm_rate`` of normal frames exceed.
+
+    Beyond the highest quantile that the scores can support, the tail is taken to decay exponentially.
+    """
+    check_rate(false_alarm_rate)
+    scores = np.asarray(normal_scores, dtype=np.float64)
+    supported_rate = max(false_alarm_rate, min(_TAIL, _ENOUGH_ALARMS / len(scores)))
+    anchor, tail_start = np.quantile(scores, [1 - supported_rate, 1 - _TAIL])
+    decay = (scores[scores >= tail_start] - tail_start).mean()
+    return float(anchor + decay * math.log(supported_rate / false_alarm_rate)) + _MARGIN_DB

@@ -1,0 +1,149 @@
+"""Every clip of some videos, in order, with each frame decoded and resized once."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import cv2
+import numpy as np
+import torch
+from anomalib.data import VideoBatch
+from torch import Tensor
+from torch.utils.data import IterableDataset
+
+from anomalib_transanomaly.presets import CLIP_LENGTH, CONTEXT
+from anomalib_transanomaly.video import Frame, VideoError, paced
+
+from .labels import LabelledVideo
+from .masks import open_masks
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a model wants its video.
+
+    Attributes:
+        resize: From frames (N, 3, H, W) to the model's frames, in [0, 1].
+        frame_rate: The rate that the model learnt, if it has learnt one.
+        allow_slower: Whether to score video that has too few frames a second.
+        sample_length: Frames in a training sample.
+        batch_size: Samples in a training batch.
+        eval_batch_size: Clips in any other batch.
+    """
+
+    resize: Callable[[Tensor], Tensor]
+    frame_rate: float | None
+    allow_slower: bool
+    sample_length: int
+    batch_size: int
+    eval_batch_size: int
+
+    def shrink(self, frames: Iterable[Frame], name: str) -> Iterator[tuple[int, Tensor, bool]]:
+        """Yield each usable frame's number, its resized picture, and whether it follows on from the one before."""
+        follows = False
+        for frame in frames:
+            if frame.damage:
+                logger.warning("%s: frame %d is damaged and left out (%s)", name, frame.index, frame.damage)
+            if frame.surplus:
+                continue
+            if frame.image is not None:
+                small = self.resize(torch.from_numpy(frame.image).permute(2, 0, 1)[None])[0]
+                yield frame.index, small, follows and not frame.after_gap
+            follows = frame.image is not None
+
+
+def clips_of(frames: Tensor) -> Tensor:
+    """View consecutive frames (N, C, H, W) as overlapping clips (N - 4, 5, C, H, W), without copying."""
+    return frames.unfold(0, CLIP_LENGTH, 1).movedim(-1, 1)
+
+
+class ScoredClips(IterableDataset[VideoBatch]):
+    """Batches of consecutive clips. No batch spans two videos.
+
+    Args:
+        videos: What to read.
+        reading: How to read it.
+        rank: This process takes the ``rank``-th of ``world_size`` equal parts of every video.
+        world_size: The number of processes.
+
+    Attributes:
+        times: By video name, the time of each frame read so far, scored or not.
+        problems: What could not be read.
+    """
+
+    def __init__(self, videos: Sequence[LabelledVideo], reading: Reading, rank: int = 0, world_size: int = 1) -> None:
+        self.times: dict[str, list[float | None]] = {}
+        self.problems: list[VideoError] = []
+        self._reading = reading
+        self._is_last_rank = rank == world_size - 1
+        self._parts = []
+        for item in videos:
+            paced(item.video, reading.frame_rate, (), allow_slower=reading.allow_slower)  # refuse before any work
+            length = item.video.count_frames() if item.labels is None else len(item.labels)
+            start, stop = (max(0, length - CONTEXT) * part // world_size + CONTEXT for part in (rank, rank + 1))
+            self._parts.append((item, range(start if rank else 0, stop)))
+
+    def __len__(self) -> int:
+        """Return the most clips that there can be; damaged or thinned video gives fewer."""
+        return sum(len(part) for _, part in self._parts)
+
+    @property
+    def batch_count(self) -> int:
+        """The most batches that there can be."""
+        return sum(math.ceil(len(part) / self._reading.eval_batch_size) for _, part in self._parts)
+
+    def __iter__(self) -> Iterator[VideoBatch]:
+        for item, part in self._parts:
+            mask_of = open_masks(item.masks) if item.masks else None
+            clips = self._clips(item, part)
+            while chunk := list(islice(clips, self._reading.eval_batch_size)):
+                numbers = [number for number, _ in chunk]
+                batch = VideoBatch(
+                    image=_stack([clip for _, clip in chunk]),
+                    frames=torch.tensor(numbers),
+                    video_path=[item.video.name] * len(chunk),
+                    gt_label=None if item.labels is None else torch.from_numpy(item.labels[numbers]),
+                )
+                if mask_of:
+                    size = batch.image.shape[:-3:-1]
+                    masks = [cv2.resize(mask_of(n).view(np.uint8), size, interpolation=_NEAREST) for n in numbers]
+                    batch.gt_mask = torch.from_numpy(np.stack(masks))
+                yield batch
+
+    def _clips(self, item: LabelledVideo, part: range) -> Iterator[tuple[int, tuple[Tensor, ...]]]:
+        video = item.video
+        clip: deque[Tensor] = deque(maxlen=CLIP_LENGTH)
+        frames = paced(video, self._reading.frame_rate, self._timed(item), allow_slower=True)
+        for number, small, follows in self._reading.shrink(frames, video.name):
+            if number >= part.stop and not self._is_last_rank:
+                return
+            if not follows:
+                clip.clear()
+            clip.append(small)
+            if len(clip) == CLIP_LENGTH and number >= part.start:
+                yield number, tuple(clip)
+
+    def _timed(self, item: LabelledVideo) -> Iterator[Frame]:
+        times = self.times[item.video.name] = []
+        try:
+            for frame in item.video.frames():
+                times.append(frame.time_s)
+                yield frame
+        except VideoError as error:
+            logger.warning("%s", error)
+            self.problems.append(error)
+
+
+_NEAREST = cv2.INTER_NEAREST_EXACT
+
+
+def _stack(clips: list[tuple[Tensor, ...]]) -> Tensor:
+    frames = [*clips[0][:-1], *(clip[-1] for clip in clips)]
+    if all(clip[0] is frame for clip, frame in zip(clips, frames, strict=False)):
+        return clips_of(torch.stack(frames))
+    return torch.stack([torch.stack(clip) for clip in clips])

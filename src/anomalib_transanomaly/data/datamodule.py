@@ -1,0 +1,109 @@
+"""What our datamodules share: loaders shaped by the model that they feed."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+from anomalib.data import AnomalibDataModule, VideoBatch
+from torch.utils.data import DataLoader
+from torchvision.transforms.v2 import Transform
+
+from anomalib_transanomaly.errors import UsageError
+from anomalib_transanomaly.video import Video, VideoError, open_video
+
+from .clips import Reading, ScoredClips
+from .labels import LabelledVideo
+from .normal import HeldOutClips, NormalFootage, TrainingSamples
+
+logger = logging.getLogger(__name__)
+
+
+def open_videos(names: Iterable[str]) -> list[Video]:
+    """Open videos, naming and leaving out the unreadable ones unless there is no other."""
+    videos, errors = [], []
+    for name in names:
+        try:
+            videos.append(open_video(name))
+        except VideoError as error:
+            errors.append(error)
+    for problem in errors[0 if videos else 1 :]:
+        logger.warning("%s; left out", problem)
+    if errors and not videos:
+        raise errors[0]
+    return videos
+
+
+class FootageDataModule(AnomalibDataModule):
+    """Feeds TransAnomaly from whole videos. Validation is on held-out normal video, never on the test set.
+
+    Loaders run in the training process: a sample is one read from the frame cache, which workers would only slow.
+    """
+
+    def __init__(self, train_augmentations: Transform | None = None) -> None:
+        # The model's recipe sets the batch sizes.
+        super().__init__(train_batch_size=1, eval_batch_size=1, num_workers=0, train_augmentations=train_augmentations)
+        self._footage: NormalFootage | None = None
+
+    @abstractmethod
+    def normal_videos(self) -> list[Video]:
+        """Return the videos to learn from. There are none if it only has videos to score."""
+
+    @abstractmethod
+    def test_videos(self) -> list[LabelledVideo]:
+        """Return the videos to score."""
+
+    def setup(self, stage: str | None = None) -> None:
+        """Check the test videos and their labels now, not after all the training."""
+        self._footage = None
+        self._setup(stage)
+
+    def _setup(self, _stage: str | None = None) -> None:
+        self._test_videos = self.test_videos()
+
+    def normal_footage(self, reading: Reading) -> NormalFootage | None:
+        """Return the normal video, decoded at most once for each run."""
+        if self._footage is None or self._footage.reading.resize is not reading.resize:
+            videos = self.normal_videos()
+            self._footage = NormalFootage(videos, reading) if videos else None
+        return self._footage
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        """Return shuffled training samples."""
+        samples = TrainingSamples(self._required_footage(), self.train_augmentations)
+        size = self._reading.batch_size
+        return DataLoader(samples, size, shuffle=True, collate_fn=samples.collate, drop_last=len(samples) >= size)
+
+    def val_dataloader(self) -> DataLoader[VideoBatch]:
+        """Return the held-out normal clips."""
+        return DataLoader(HeldOutClips(self._required_footage()), batch_size=None)
+
+    def test_dataloader(self) -> DataLoader[VideoBatch]:
+        """Return every clip of the test videos."""
+        reading = self._reading
+        share = (self.trainer.global_rank, self.trainer.world_size)
+        return _ClipLoader(ScoredClips(self._test_videos, reading, *share), batch_size=None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_footage": None}  # a spawned process fills its own cache
+
+    @property
+    def _reading(self) -> Reading:
+        reading = getattr(self.trainer and self.trainer.lightning_module, "reading", None)
+        if not isinstance(reading, Reading):
+            raise UsageError(f"{self.name} takes its frame size from the model: give it to an Engine with TransAnomaly")
+        return reading
+
+    def _required_footage(self) -> NormalFootage:
+        if (footage := self.normal_footage(self._reading)) is None:
+            raise UsageError(f"{self.name} has no normal video to learn from")
+        return footage
+
+
+class _ClipLoader(DataLoader[VideoBatch]):
+    """Its length is in batches, for Lightning, and its dataset's in clips, for anomalib's frames a second."""
+
+    dataset: ScoredClips
+
+    def __len__(self) -> int:
+        return self.dataset.batch_count

@@ -1,0 +1,30 @@
+"""Pixel masks, as the public data sets store them."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import scipy.io
+from numpy.typing import NDArray
+
+from anomalib_transanomaly.errors import UsageError
+from anomalib_transanomaly.video.folder import image_files
+
+
+def open_masks(path: Path) -> Callable[[int], NDArray[np.bool_]]:
+    """Return a function from a frame's number to its mask (H, W), given a folder of images or Avenue's .mat file."""
+    if not path.exists():
+        raise UsageError(f"{path}: the masks of a test video are missing")
+    masks = image_files(path) if path.is_dir() else scipy.io.loadmat(path)["volLabel"].ravel()
+
+    def mask(frame: int) -> NDArray[np.bool_]:
+        if frame >= len(masks):
+            raise UsageError(f"{path}: holds {len(masks)} masks, but its video has a frame {frame}")
+        stored = masks[frame]
+        if isinstance(stored, Path):
+            with PIL.Image.open(stored) as image:
+                stored = image.convert("L")
+        return np.asarray(stored) > 0
+
+    return mask

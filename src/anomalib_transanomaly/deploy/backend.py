@@ -1,0 +1,36 @@
+"""What a detector asks of a loaded model."""
+
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anomalib_transanomaly.formats import ModelInfo
+from anomalib_transanomaly.video import Image
+
+Precision = Literal["auto", "f32"]
+Floats = NDArray[np.float32]
+
+
+class Answer(NamedTuple):
+    """The model's verdict on one frame. The map has the model's frame size."""
+
+    score: float
+    psnr: float
+    anomaly_map: Floats
+
+
+class Step(Protocol):
+    """Scores one stream's frames in turn, keeping the encodings of the last four."""
+
+    def __call__(self, image: Image) -> Answer | None:
+        """Score the next frame, if four have come before it."""
+
+
+class Backend(Protocol):
+    """A loaded model, shared by any number of streams."""
+
+    info: ModelInfo
+
+    def start(self, thresholds: Floats) -> Step:
+        """Begin a stream whose frame score and map cross 0.5 at these two raw scores."""

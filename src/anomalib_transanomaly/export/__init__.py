@@ -1,0 +1,5 @@
+"""Exports to torch, ONNX and OpenVINO, all traced from the modules that the Engine runs."""
+
+from .methods import ExportMethods
+
+__all__ = ["ExportMethods"]

@@ -1,0 +1,57 @@
+"""What saved models carry besides their weights, and how a foreign or newer file is told."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from .errors import UsageError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "transanomaly"
+"""Under this key a checkpoint, and an OpenVINO graph's runtime information, hold our metadata."""
+
+
+def check_format(metadata: dict[str, Any] | None, name: object) -> dict[str, Any]:
+    """Return a file's metadata if this release can read the file."""
+    if metadata is None:
+        raise UsageError(f"{name}: was not saved by TransAnomaly")
+    if metadata["format_version"] > FORMAT_VERSION:
+        raise UsageError(
+            f"{name}: has format {metadata['format_version']} and this release reads up to {FORMAT_VERSION}; "
+            "upgrade anomalib-transanomaly"
+        )
+    return metadata
+
+
+def step_graph_path(model_xml: Path) -> Path:
+    """Return where the one-frame-at-a-time sibling of an OpenVINO export lies."""
+    return model_xml.with_name(f"{model_xml.stem}_step.xml")
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What scoring needs to know of a trained model.
+
+    Attributes:
+        frame_rate: The rate that it learnt; None if that was frame folders.
+        false_alarm_rate: The share of normal frames that it was calibrated to flag.
+        normal_scores: Raw scores of held-out normal frames: each frame's, and the peak of each frame's map.
+        tolerates_bf16: Whether its network may run in bfloat16.
+    """
+
+    frame_rate: float | None
+    false_alarm_rate: float
+    normal_scores: list[list[float]]
+    tolerates_bf16: bool
+
+    def to_json(self) -> str:
+        """Serialise, with the format version."""
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str | None, name: object) -> Self:
+        """Read what ``to_json`` wrote into the file ``name``."""
+        fields = check_format(json.loads(text) if text else None, name)
+        del fields["format_version"]
+        return cls(**fields)

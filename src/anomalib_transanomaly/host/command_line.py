@@ -1,0 +1,74 @@
+"""What the user asked for, where anomalib does not pass it on."""
+
+import sys
+import traceback
+import warnings
+from types import FrameType, TracebackType
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import SaveConfigCallback
+
+from anomalib_transanomaly.errors import UsageError
+from anomalib_transanomaly.video import VideoError
+
+# Advice about loaders and epochs that is right for other models and wrong for this one.
+_MISLEADING_WARNINGS = (
+    r"`max_epochs` was not set",
+    r".*does not have many workers",
+    r"Your `IterableDataset` has `__len__` defined",
+    r"You're resuming from a checkpoint that ended before the epoch ended",
+    r"Total length of `DataLoader` across ranks is zero",
+    r".*'pin_memory' argument is set as true",
+    r".*isinstance\(treespec, LeafSpec\)",
+)
+
+
+def _caller(qualified_name: str) -> FrameType | None:
+    """Return the frame of an anomalib function that is calling us."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_qualname == qualified_name and frame.f_globals["__name__"].startswith("anomalib."):
+            return frame
+    return None
+
+
+def config_saver(trainer: Trainer) -> SaveConfigCallback | None:
+    """Return the callback that holds the command line, if there was one."""
+    return next((each for each in trainer.callbacks if isinstance(each, SaveConfigCallback)), None)  # type: ignore[attr-defined]
+
+
+def typed_flag(trainer: Trainer, name: str) -> Any:
+    """Return a flag's value. The Trainer cannot tell one from its default, and ``--seed_everything`` is dropped."""
+    saver = config_saver(trainer)
+    return saver.config.get(name) if saver else None
+
+
+def is_second_half_of_train() -> bool:
+    """``Engine.train`` hands its ``ckpt_path`` to the test too, which would then score the weights from before."""
+    return _caller("Engine.train") is not None
+
+
+def export_call() -> dict[str, Any]:
+    """Return ``Engine.export``'s arguments: it drops the model's flags, and the data for all but OpenVINO."""
+    frame = _caller("Engine.export")
+    return dict(frame.f_locals) if frame else {}
+
+
+def quieten_command_line() -> None:
+    """The ``anomalib`` command prints pages of traceback for any error; a user's mistake needs one line."""
+    if _caller("AnomalibCLI.instantiate_classes") is None or _caller("main") is None:
+        return
+    for message in _MISLEADING_WARNINGS:
+        warnings.filterwarnings("ignore", message)
+    print_traceback = sys.excepthook
+
+    def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, UsageError | VideoError):
+            cause = cause.__cause__
+        if cause is None:
+            print_traceback(kind, error, trace)
+        else:
+            print(f"Error: {cause}", file=sys.stderr)
+
+    sys.excepthook = report

@@ -1,0 +1,145 @@
+"""Every setting of the model, and the two named sets of values."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+from .calibration import check_rate
+from .errors import UsageError
+
+CONTEXT = 4
+"""The frames that a prediction is made from."""
+CLIP_LENGTH = CONTEXT + 1
+
+Preset = Literal["paper", "fast"]
+Scoring = Literal["psnr", "sliding_window", "motion"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The values of the ``--model.*`` flags, which ``TransAnomaly`` describes. The defaults are the paper's."""
+
+    image_size: int = 256
+    channels: int = 3
+    fold: int = 1
+    widths: tuple[int, ...] = (64, 128, 256, 512)
+    skip_kernel: int = 3
+    dim: int = 512
+    num_heads: int = 8
+    mlp_ratio: float = 4.0
+    temporal_depth: int = 1
+    spatial_depth: int = 3
+    predict_change: bool = False
+    discriminator_widths: tuple[int, ...] = (128, 256, 512, 512)
+
+    intensity_weight: float = 1.0
+    gradient_weight: float = 1.0
+    difference_weight: float = 0.01
+    adversarial_weight: float = 0.05
+    iterations: int = 100_000
+    batch_size: int = 4
+    targets_per_sample: int = 1
+    learning_rate: float | None = None
+    discriminator_learning_rate: float | None = None
+    schedule: Literal["constant", "linear"] = "constant"
+    mixed_precision: bool = True
+
+    scoring: Scoring = "sliding_window"
+    window_size: int = 64
+    window_stride: int = 32
+    false_alarm_rate: float = 0.01
+    allow_slower: bool = False
+    eval_batch_size: int = 8
+
+    def __post_init__(self) -> None:
+        for name, least in _LEAST.items():
+            if not least <= getattr(self, name) < math.inf:
+                self._refuse(name, f"must be {least} or more")
+        for name, allowed in _CHOICES.items():
+            if getattr(self, name) not in allowed:
+                self._refuse(name, f"must be one of {', '.join(map(str, allowed))}")
+        for name in ("widths", "discriminator_widths"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+            if min(getattr(self, name), default=0) < 1:
+                self._refuse(name, "must list one positive width for each level")
+        for name in ("learning_rate", "discriminator_learning_rate"):
+            if (rate := getattr(self, name)) is not None and not 0 < rate < math.inf:
+                self._refuse(name, "must be above 0")
+        check_rate(self.false_alarm_rate)
+        self._check_sizes()
+        if not any(getattr(self, name) for name in _LEAST if name.endswith("_weight")):
+            self._refuse("intensity_weight", "some loss must have a weight")
+
+    def _check_sizes(self) -> None:
+        multiple = math.lcm(4, self.fold * 2 ** len(self.widths))
+        if self.image_size % multiple:
+            self._refuse("image_size", f"this network needs a multiple of {multiple}")
+        if self.adversarial_weight and self.image_size < (least := 3 * 2 ** (len(self.discriminator_widths) - 1)):
+            self._refuse("image_size", f"this discriminator needs {least} or more")
+        if self.dim % self.num_heads:
+            self._refuse("num_heads", f"must divide --model.dim, {self.dim}")
+        if self.skip_kernel % 2 == 0:
+            self._refuse("skip_kernel", "must be odd")
+        if self.scoring == "sliding_window" and self.window_size > self.image_size:
+            self._refuse("window_size", f"cannot exceed --model.image_size, {self.image_size}")
+
+    def _refuse(self, name: str, rule: str) -> None:
+        raise UsageError(f"--model.{name} is {getattr(self, name)}; {rule}")
+
+    @property
+    def sample_length(self) -> int:
+        """The frames in a training sample. The difference loss needs one prediction more."""
+        return CONTEXT + self.targets_per_sample + bool(self.difference_weight)
+
+    def scorer(self) -> tuple[object, ...]:
+        """Return the values that raw scores depend on, besides the weights."""
+        windows = (self.window_size, self.window_stride) if self.scoring == "sliding_window" else ()
+        return (self.scoring, *windows)
+
+
+NETWORK_SETTINGS = (
+    *("image_size", "channels", "fold", "widths", "skip_kernel", "dim", "num_heads", "mlp_ratio"),
+    *("temporal_depth", "spatial_depth", "predict_change", "discriminator_widths"),
+)
+"""The settings that are fixed once there are weights."""
+
+_LEAST = {
+    "image_size": 16,
+    **dict.fromkeys(("fold", "skip_kernel", "dim", "num_heads", "mlp_ratio", "temporal_depth", "iterations"), 1),
+    **dict.fromkeys(("batch_size", "targets_per_sample", "window_size", "window_stride", "eval_batch_size"), 1),
+    **dict.fromkeys(("intensity_weight", "gradient_weight", "difference_weight", "adversarial_weight"), 0),
+    "spatial_depth": 0,
+}
+_CHOICES = {"channels": (1, 3), "schedule": ("constant", "linear"), "scoring": get_args(Scoring)}
+
+PRESETS = {
+    "paper": Settings(),
+    "fast": Settings(
+        channels=1,
+        fold=4,
+        widths=(32, 32, 48),
+        skip_kernel=1,
+        dim=48,
+        num_heads=2,
+        mlp_ratio=2.0,
+        spatial_depth=1,
+        predict_change=True,
+        discriminator_widths=(16, 32, 32),
+        gradient_weight=0.0,
+        difference_weight=0.0,
+        adversarial_weight=0.0,
+        iterations=1500,
+        batch_size=2,
+        targets_per_sample=3,
+        learning_rate=2e-3,
+        schedule="linear",
+        scoring="motion",
+    ),
+}
+
+
+def resolve(preset: str, overrides: dict[str, Any]) -> Settings:
+    """Return a preset with some values replaced."""
+    if preset not in PRESETS:
+        raise UsageError(f"--model.preset is {preset}; must be one of {', '.join(PRESETS)}")
+    return replace(PRESETS[preset], **overrides)

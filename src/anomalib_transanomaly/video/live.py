@@ -1,0 +1,213 @@
+"""Cameras and streams, which do not wait for the model."""
+
+import logging
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import cast
+
+import av
+import cv2
+
+from .decoding import Decoder, frame_rate, open_container
+from .frame import Frame, Image, VideoError
+
+logger = logging.getLogger(__name__)
+
+RECONNECT_S = 10.0
+_TIMEOUT_S = 10.0
+_RETRY_S = 0.5
+_BACKLOG_S = 1.0  # how far scoring may fall behind before frames are dropped
+_MAX_STEP_FRAMES = 2.5  # one lost frame is jitter; more is a gap
+_SECRET_PARAMETER = re.compile(r"(?i)((?:pass|pwd|token|key|secret|auth|sig|user|usr|credential)\w*=|pas=)[^&;]*")
+
+
+def is_live(name: str) -> bool:
+    """Tell a camera or a URL from a path."""
+    return _is_camera(name) or re.match(r"[A-Za-z][\w+.-]+://", name) is not None
+
+
+def _is_camera(name: str) -> bool:
+    return name.startswith(("/dev/video", "/dev/v4l/")) or (name.isdecimal() and not Path(name).exists())
+
+
+def without_credentials(text: str) -> str:
+    """Return a URL without its user, password and secret parameters. Paths are returned as they are."""
+    if "://" not in text:
+        return text
+    # Up to the last "@": people type passwords with "@" and "/" unescaped.
+    return re.sub(r"://.*@", "://", _SECRET_PARAMETER.sub(r"\1***", text))
+
+
+@dataclass
+class _Connection:
+    rate: float | None
+    frames: Iterator[Frame]
+    is_recording: bool = False
+
+
+class LiveSource:
+    """A camera or a stream, read in a thread so that a slow consumer gets the newest frames.
+
+    Args:
+        location: A camera's number or device, or a URL.
+        reconnect_s: How long to try to get a dropped source back.
+        burst: How many consecutive frames the consumer needs to make use of any.
+    """
+
+    def __init__(self, location: str, reconnect_s: float = RECONNECT_S, burst: int = 5) -> None:
+        self.name = without_credentials(location)
+        self._location = location
+        self._reconnect_s = reconnect_s
+        self._burst = burst
+        self._stopped = threading.Event()
+        self._connection = self._connect()
+        self.rate = self._connection.rate
+
+    def frames(self) -> Iterator[Frame]:
+        """Yield every frame received. Those that had to be dropped have no image."""
+        if self._connection.is_recording:  # a file behind a URL waits for us
+            yield from self._connection.frames
+            return
+        backlog = _Backlog(max(2 * self._burst, round(_BACKLOG_S * (self.rate or 30))), self._burst)
+        threading.Thread(target=self._receive, args=(backlog,), daemon=True).start()
+        try:
+            yield from backlog
+        finally:
+            self._stopped.set()
+
+    def _receive(self, backlog: "_Backlog") -> None:
+        try:
+            for index, frame in enumerate(self._across_reconnects()):
+                if self._stopped.is_set():
+                    break
+                backlog.put(replace(frame, index=index))
+        except Exception as error:  # noqa: BLE001 (raised again in the consumer's thread)
+            backlog.end(error)
+        else:
+            backlog.end(None)
+
+    def _across_reconnects(self) -> Iterator[Frame]:
+        connection: _Connection | None = self._connection
+        last_s, last_seen, failure = None, time.monotonic(), None
+        while connection is not None:
+            offset_s, failure = None, None
+            try:
+                for frame in connection.frames:
+                    resumed = offset_s is None and last_s is not None
+                    if offset_s is None:
+                        offset_s = 0.0 if last_s is None else last_s + time.monotonic() - last_seen
+                    last_s, last_seen = offset_s + (frame.time_s or 0), time.monotonic()
+                    yield replace(frame, time_s=round(last_s, 6), after_gap=frame.after_gap or resumed)
+            except VideoError as error:
+                failure = error
+            if offset_s is not None:
+                logger.warning("%s: the source stopped; trying to reconnect for %g s", self.name, self._reconnect_s)
+                deadline = time.monotonic() + self._reconnect_s
+            elif last_s is None:
+                raise failure or VideoError(f"{self.name}: gave no frames")
+            connection = self._reconnect(deadline)
+        if failure:
+            raise failure
+
+    def _reconnect(self, deadline: float) -> _Connection | None:
+        while time.monotonic() < deadline and not self._stopped.wait(_RETRY_S):
+            try:
+                return self._connect()
+            except VideoError as error:
+                logger.debug("%s", error)
+        return None
+
+    def _connect(self) -> _Connection:
+        return self._connect_camera() if _is_camera(self._location) else self._connect_stream()
+
+    def _connect_stream(self) -> _Connection:
+        options = {"rtsp_flags": "prefer_tcp", "analyzeduration": str(av.time_base)}
+        container, stream = open_container(self._location, self.name, timeout=_TIMEOUT_S, options=options)
+        rate = frame_rate(stream)
+        # MJPEG over HTTP carries no times: FFmpeg makes them up at 25 a second.
+        timed = container.format.name not in {"mpjpeg", "mjpeg"}
+
+        def frames() -> Iterator[Frame]:
+            with container:
+                try:
+                    yield from Decoder(stream, _MAX_STEP_FRAMES / rate).frames(container.demux(stream), first_s=0)
+                except av.FFmpegError as error:
+                    raise VideoError(f"{self.name}: the stream dropped ({error.strerror})") from None
+
+        if timed:
+            return _Connection(rate, frames(), is_recording=bool(container.duration))
+        return _Connection(None, _timed_on_arrival(frames()))
+
+    def _connect_camera(self) -> _Connection:
+        camera = cv2.VideoCapture(int(self._location) if self._location.isdecimal() else self._location)
+        if not camera.isOpened():
+            raise VideoError(f"{self.name}: no such file, and no camera that can be opened")
+
+        def frames() -> Iterator[Frame]:
+            try:
+                for index in count():
+                    received, bgr = camera.read()
+                    if not received:
+                        raise VideoError(f"{self.name}: the camera stopped")
+                    yield Frame(index, None, cast("Image", cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)))
+            finally:
+                camera.release()
+
+        return _Connection(max(camera.get(cv2.CAP_PROP_FPS), 0) or None, _timed_on_arrival(frames()))
+
+
+def _timed_on_arrival(frames: Iterator[Frame]) -> Iterator[Frame]:
+    started = last = None
+    with closing(frames):  # type: ignore[type-var]
+        for frame in frames:
+            now = time.monotonic()
+            started = started or now
+            yield replace(frame, time_s=now - started, after_gap=now - (last or now) > _BACKLOG_S)
+            last = now
+
+
+class _Backlog:
+    """Frames waiting for the consumer. Past ``limit``, all but the newest ``burst`` lose their image."""
+
+    def __init__(self, limit: int, burst: int) -> None:
+        self._limit = limit
+        self._burst = burst
+        self._dropped: list[Frame] = []
+        self._waiting: deque[Frame] = deque()
+        self._ended = False
+        self._error: Exception | None = None
+        self._changed = threading.Condition()
+
+    def put(self, frame: Frame) -> None:
+        with self._changed:
+            self._waiting.append(frame)
+            while len(self._waiting) > self._limit:
+                self._dropped.append(replace(self._waiting.popleft(), image=None))
+            self._changed.notify()
+
+    def end(self, error: Exception | None) -> None:
+        with self._changed:
+            self._ended, self._error = True, error
+            self._changed.notify()
+
+    def __iter__(self) -> Iterator[Frame]:
+        while frames := self._take():
+            yield from frames
+        if self._error:
+            raise self._error
+
+    def _take(self) -> list[Frame]:
+        """Wait for frames and hand over a whole burst, so that even a slow consumer gets consecutive ones."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._ended)
+            frames, self._dropped = self._dropped, []
+            while frames and len(self._waiting) > self._burst:  # behind already: jump to the present
+                frames.append(replace(self._waiting.popleft(), image=None))
+            return frames + [self._waiting.popleft() for _ in range(min(self._burst, len(self._waiting)))]
