@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from .errors import UsageError
 
 _ENOUGH_ALARMS = 10  # a quantile with fewer scores above it is mostly noise
-_TAIL = 0.2  # the share of scores from which the tail's decay is measured
+_TAIL_SCORES, _TAIL_SHARE = 50, 0.2  # the tail's decay is measured on the fewer of these
 _MARGIN_DB = 0.01  # identical scores, as of a still scene, must not alarm through rounding
 
 
@@ -30,7 +30,8 @@ def alarm_threshold(normal_scores: ArrayLike, false_alarm_rate: float) -> float:
     """
     check_rate(false_alarm_rate)
     scores = np.asarray(normal_scores, dtype=np.float64)
-    supported_rate = max(false_alarm_rate, min(_TAIL, _ENOUGH_ALARMS / len(scores)))
-    anchor, tail_start = np.quantile(scores, [1 - supported_rate, 1 - _TAIL])
+    tail = min(_TAIL_SHARE, _TAIL_SCORES / len(scores))
+    supported_rate = max(false_alarm_rate, min(tail, _ENOUGH_ALARMS / len(scores)))
+    anchor, tail_start = np.quantile(scores, [1 - supported_rate, 1 - tail])
     decay = (scores[scores >= tail_start] - tail_start).mean()
     return float(anchor + decay * math.log(supported_rate / false_alarm_rate)) + _MARGIN_DB

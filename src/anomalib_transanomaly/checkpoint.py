@@ -36,8 +36,9 @@ def overridden(saved: Settings, overrides: dict[str, Any]) -> Settings:
                 f"--model.{name} is {overrides[name]} but the checkpoint was trained with {getattr(saved, name)}; "
                 "leave the flag out"
             )
-    if bool(overrides.get("adversarial_weight", saved.adversarial_weight)) != bool(saved.adversarial_weight):
-        raise UsageError("--model.adversarial_weight cannot add or remove a checkpoint's discriminator")
+    for name, part in (("adversarial_weight", "discriminator"), ("pace_weight", "pace head")):
+        if name in overrides and bool(overrides[name]) != bool(getattr(saved, name)):
+            raise UsageError(f"--model.{name} cannot add a {part} to a checkpoint or remove one; leave the flag out")
     return replace(saved, **overrides)
 
 

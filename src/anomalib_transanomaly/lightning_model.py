@@ -19,7 +19,7 @@ from .data import Reading
 from .data.normal import NormalFootage
 from .errors import UsageError
 from .export import ExportMethods
-from .loss import discriminator_loss, generator_losses
+from .loss import discriminator_loss, generator_losses, with_sped_up_copies
 from .metrics import default_evaluator
 from .networks import PatchDiscriminator
 from .post_processor import CalibratedPostProcessor, build_post_processor
@@ -52,6 +52,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):
         gradient_weight: Of the gradient loss.
         difference_weight: Of the difference loss.
         adversarial_weight: Of the adversarial loss; at 0 there is no discriminator.
+        pace_weight: Of the loss that teaches a head to tell sped-up video; at 0 there is no such head.
         iterations: The length of training, unless the Trainer has ``max_steps`` or ``max_epochs``.
         batch_size: Samples in each iteration, on each device.
         targets_per_sample: Consecutive frames that each sample is trained to predict.
@@ -96,6 +97,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):
         gradient_weight: float | None = None,
         difference_weight: float | None = None,
         adversarial_weight: float | None = None,
+        pace_weight: float | None = None,
         iterations: int | None = None,
         batch_size: int | None = None,
         targets_per_sample: int | None = None,
@@ -212,26 +214,27 @@ class TransAnomaly(ExportMethods, AnomalibModule):
 
     def training_step(self, batch: Batch, *_: Any, **__: Any) -> dict[str, Tensor]:
         """Step the generator, then the discriminator, on the same predictions."""
+        size, targets = len(batch.image), self.settings.targets_per_sample
         optimizers: Any = self.optimizers()
         generator_optimizer, *others = optimizers if isinstance(optimizers, list) else [optimizers]
         training.follow_schedule(self.trainer.optimizers, self._rates, self.global_step, self.settings)
 
         with self.toggled_optimizer(generator_optimizer):
             with training.autocast(self.device, enabled=self._autocasts):
-                predicted, real = self.model.predict_samples(batch.image)
-                losses = generator_losses(predicted, real, self.discriminator, self.settings)
+                predicted, real = self.model.predict_samples(with_sped_up_copies(batch.image, self.settings))
+                losses = generator_losses(predicted, real, size, self.discriminator, self.settings)
             self._descend(losses["generator"], generator_optimizer)
         self.model.trained_steps += 1
 
         if self.discriminator is not None:
             with training.autocast(self.device, enabled=self._autocasts):
-                frames = torch.cat([part[: self.settings.targets_per_sample] for part in (real, predicted.detach())])
+                frames = torch.cat([part[:targets, :size].detach() for part in (real, predicted.frames)])
                 losses["discriminator"] = discriminator_loss(*self.discriminator(frames.flatten(0, 1)).chunk(2))
             self._descend(losses["discriminator"], host.uncounted(others[0]))
 
         losses = {f"{name}_loss": loss.detach() for name, loss in losses.items()}
         for name, loss in losses.items():
-            self.log(name, loss, prog_bar=name in {"generator_loss", "discriminator_loss"}, batch_size=len(batch.image))
+            self.log(name, loss, prog_bar=name in {"generator_loss", "discriminator_loss"}, batch_size=size)
         return losses
 
     def _descend(self, loss: Tensor, optimizer: Any) -> None:

@@ -183,8 +183,11 @@ class MotionPostProcessor(CalibratedPostProcessor):
     usual: Tensor
 
     _EMPHASIS = 4  # a window counts towards "usual" by this power of its cue
-    _SPREAD_CELLS = 4.0
-    _FAR_WEIGHT = 1e-4
+    _SPREAD_CELLS = 3.0
+    _FAR_WEIGHT = 3e-4
+    _ERROR_WEIGHT = 0.4
+    _DB_PER_LOGIT = 0.25
+    _MAX_LOGIT = 8.0  # on an easy scene the logits grow without bound, and would drown the other cues
     _LEAST_USUAL = (1 / 255, 0.05)  # an error of a grey level, and pixels a frame: less is noise
 
     def __init__(self, false_alarm_rate: float = 0.01) -> None:
@@ -192,8 +195,14 @@ class MotionPostProcessor(CalibratedPostProcessor):
         self.register_buffer("usual", torch.tensor([0.05, 1.0]).view(1, 2, 1, 1))
 
     def raw_map(self, comparison: Comparison) -> Tensor:
-        """Return the mean of the two ratios, in dB."""
-        return decibels((self._cues(comparison) / self.usual).mean(dim=1, keepdim=True).square())
+        """Return the weighted sum of the two ratios in dB, raised where the model finds the pace too fast."""
+        error, speed = (self._cues(comparison) / self.usual).split(1, dim=1)
+        raw_map = decibels((speed + self._ERROR_WEIGHT * error).square())
+        if (pace := comparison.pace) is None:
+            return raw_map
+        if (cells := int(comparison.error.shape[-1]) // _CELL) != pace.shape[-1]:
+            pace = nn.functional.interpolate(pace, (cells, cells), mode="bilinear")
+        return raw_map + self._DB_PER_LOGIT * _local_mean(pace).clamp(-self._MAX_LOGIT, self._MAX_LOGIT)
 
     def raw_score(self, error: Tensor, raw_map: Tensor) -> Tensor:  # noqa: ARG002
         """Return the worst place's."""

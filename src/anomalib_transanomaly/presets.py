@@ -36,6 +36,7 @@ class Settings:
     gradient_weight: float = 1.0
     difference_weight: float = 0.01
     adversarial_weight: float = 0.05
+    pace_weight: float = 0.0
     iterations: int = 100_000
     batch_size: int = 4
     targets_per_sample: int = 1
@@ -65,6 +66,8 @@ class Settings:
         for name in ("learning_rate", "discriminator_learning_rate"):
             if (rate := getattr(self, name)) is not None and not 0 < rate < math.inf:
                 self._refuse(name, "must be above 0")
+        if self.pace_weight and self.predictions_per_sample < 2:
+            self._refuse("targets_per_sample", "the pace loss needs 2 or more, to see what moves")
         check_rate(self.false_alarm_rate)
         self._check_sizes()
         if not any(getattr(self, name) for name in _LEAST if name.endswith("_weight")):
@@ -87,9 +90,15 @@ class Settings:
         raise UsageError(f"--model.{name} is {getattr(self, name)}; {rule}")
 
     @property
+    def predictions_per_sample(self) -> int:
+        """The difference loss needs one prediction more than the other losses."""
+        return self.targets_per_sample + bool(self.difference_weight)
+
+    @property
     def sample_length(self) -> int:
-        """The frames in a training sample. The difference loss needs one prediction more."""
-        return CONTEXT + self.targets_per_sample + bool(self.difference_weight)
+        """The frames in a training sample. The pace loss needs enough to play them at double speed."""
+        played = CONTEXT + self.predictions_per_sample
+        return 2 * played - 1 if self.pace_weight else played
 
     def scorer(self) -> tuple[object, ...]:
         """Return the values that raw scores depend on, besides the weights."""
@@ -108,6 +117,7 @@ _LEAST = {
     **dict.fromkeys(("fold", "skip_kernel", "dim", "num_heads", "mlp_ratio", "temporal_depth", "iterations"), 1),
     **dict.fromkeys(("batch_size", "targets_per_sample", "window_size", "window_stride", "eval_batch_size"), 1),
     **dict.fromkeys(("intensity_weight", "gradient_weight", "difference_weight", "adversarial_weight"), 0),
+    "pace_weight": 0,
     "spatial_depth": 0,
 }
 _CHOICES = {"channels": (1, 3), "schedule": ("constant", "linear"), "scoring": get_args(Scoring)}
@@ -128,9 +138,10 @@ PRESETS = {
         gradient_weight=0.0,
         difference_weight=0.0,
         adversarial_weight=0.0,
+        pace_weight=0.005,
         iterations=1500,
         batch_size=2,
-        targets_per_sample=3,
+        targets_per_sample=2,
         learning_rate=2e-3,
         schedule="linear",
         scoring="motion",

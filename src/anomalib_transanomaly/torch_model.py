@@ -10,7 +10,7 @@ from anomalib.data import InferenceBatch
 from torch import Tensor, nn
 
 from .errors import UsageError
-from .networks import Encoding, Generator, OpticalFlow
+from .networks import Encoding, Generator, OpticalFlow, Prediction
 from .presets import CLIP_LENGTH, CONTEXT, Settings
 from .resize import Resize
 
@@ -29,11 +29,13 @@ class Comparison(NamedTuple):
         prediction: (B, C, H, W), in [0, 1].
         error: Squared, averaged over channels: (B, 1, H, W).
         flow: The mean motion over each clip, (B, 2, H / 4, W / 4), if the model measures it.
+        pace: The logits (B, 1, h, w) that each place looks sped up, if the model judges it.
     """
 
     prediction: Tensor
     error: Tensor
     flow: Tensor | None = None
+    pace: Tensor | None = None
 
 
 @dataclass
@@ -103,6 +105,7 @@ class TransAnomalyModel(nn.Module):
             temporal_depth=settings.temporal_depth,
             spatial_depth=settings.spatial_depth,
             predict_change=settings.predict_change,
+            judge_pace=bool(settings.pace_weight),
         ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.flow = OpticalFlow(image_size=settings.image_size) if settings.scoring == "motion" else None
         self.register_buffer("trained_steps", torch.tensor(0))
@@ -118,12 +121,13 @@ class TransAnomalyModel(nn.Module):
         error = self.compare_clips(clips).error
         return InferenceBatch(pred_score=decibels(error.mean(dim=(1, 2, 3))), anomaly_map=error)
 
-    def predict_samples(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the predicted and the real frames (T - 4, B, C, H, W), in [-1, 1], of samples (B, T, C, H, W)."""
+    def predict_samples(self, samples: Tensor) -> tuple[Prediction, Tensor]:
+        """Return what is predicted of samples (B, T, C, H, W) and their real frames, in [-1, 1], all (T - 4, B, ...)."""
         batch = len(samples)
         frames = _signed(self.resize(samples.transpose(0, 1).flatten(0, 1)))  # (T B, C, H, W)
         predicted = self.generator.predict(sliding_context(self.generator.encode(frames[:-batch]), batch))
-        return predicted.unflatten(0, (-1, batch)), frames[CONTEXT * batch :].unflatten(0, (-1, batch))
+        by_time = (None if part is None else part.unflatten(0, (-1, batch)) for part in predicted)
+        return Prediction._make(by_time), frames[CONTEXT * batch :].unflatten(0, (-1, batch))
 
     def encode(self, frames: Tensor, previous: Tensor) -> Encoding:
         """Encode resized frames. ``previous`` holds the frame ``preceding`` each."""
@@ -140,9 +144,9 @@ class TransAnomalyModel(nn.Module):
         if self.flow is not None:
             flow = torch.stack([encoding[-1] for encoding in (*context[1:], target)]).mean(dim=0)
             context = [encoding[:-1] for encoding in context]
-        predicted = self.generator.predict(context)
+        predicted, pace = self.generator.predict(context)
         error = (predicted - target[0]).square().mean(dim=1, keepdim=True) / 4
-        return Comparison((predicted + 1) / 2, error, flow)
+        return Comparison((predicted + 1) / 2, error, flow, pace)
 
     def encode_run(self, frames: Tensor, history: Sequence[Encoding] = ()) -> Encoding:
         """Encode consecutive resized frames that follow ``history``."""

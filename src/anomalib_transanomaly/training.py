@@ -65,7 +65,7 @@ def cpu_time_notice(model: TransAnomalyModel, settings: Settings, *, autocast_en
         started = time.perf_counter()
         model.generator(frames)
     # Backward costs twice the forward, and a sample's predictions share their encodings.
-    predictions = 0.85 * 3 * settings.batch_size * (settings.sample_length - CONTEXT)
+    predictions = 0.85 * 3 * settings.batch_size * settings.predictions_per_sample
     seconds = (time.perf_counter() - started) * predictions * settings.iterations
     unit, size = next(
         pair for pair in (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 0)) if seconds >= 2 * pair[1]

@@ -68,17 +68,19 @@ class ScoredClips(IterableDataset[VideoBatch]):
     Args:
         videos: What to read.
         reading: How to read it.
+        problems: Where to note what could not be read.
         rank: This process takes the ``rank``-th of ``world_size`` equal parts of every video.
         world_size: The number of processes.
 
     Attributes:
         times: By video name, the time of each frame read so far, scored or not.
-        problems: What could not be read.
     """
 
-    def __init__(self, videos: Sequence[LabelledVideo], reading: Reading, rank: int = 0, world_size: int = 1) -> None:
+    def __init__(
+        self, videos: Sequence[LabelledVideo], reading: Reading, problems: list[VideoError], rank: int, world_size: int
+    ) -> None:
         self.times: dict[str, list[float | None]] = {}
-        self.problems: list[VideoError] = []
+        self._problems = problems
         self._reading = reading
         self._is_last_rank = rank == world_size - 1
         self._parts = []
@@ -136,7 +138,7 @@ class ScoredClips(IterableDataset[VideoBatch]):
                 yield frame
         except VideoError as error:
             logger.warning("%s", error)
-            self.problems.append(error)
+            self._problems.append(error)
 
 
 _NEAREST = cv2.INTER_NEAREST_EXACT

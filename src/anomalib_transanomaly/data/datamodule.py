@@ -19,30 +19,19 @@ from .normal import HeldOutClips, NormalFootage, TrainingSamples
 logger = logging.getLogger(__name__)
 
 
-def open_videos(names: Iterable[str]) -> list[Video]:
-    """Open videos, naming and leaving out the unreadable ones unless there is no other."""
-    videos, errors = [], []
-    for name in names:
-        try:
-            videos.append(open_video(name))
-        except VideoError as error:
-            errors.append(error)
-    for problem in errors[0 if videos else 1 :]:
-        logger.warning("%s; left out", problem)
-    if errors and not videos:
-        raise errors[0]
-    return videos
-
-
 class FootageDataModule(AnomalibDataModule):
     """Feeds TransAnomaly from whole videos. Validation is on held-out normal video, never on the test set.
 
     Loaders run in the training process: a sample is one read from the frame cache, which workers would only slow.
+
+    Attributes:
+        problems: What could not be read in this run.
     """
 
     def __init__(self, train_augmentations: Transform | None = None) -> None:
         # The model's recipe sets the batch sizes.
         super().__init__(train_batch_size=1, eval_batch_size=1, num_workers=0, train_augmentations=train_augmentations)
+        self.problems: list[VideoError] = []
         self._footage: NormalFootage | None = None
 
     @abstractmethod
@@ -53,9 +42,25 @@ class FootageDataModule(AnomalibDataModule):
     def test_videos(self) -> list[LabelledVideo]:
         """Return the videos to score."""
 
+    def open_videos(self, names: Iterable[str]) -> list[Video]:
+        """Open videos, naming and leaving out the unreadable ones unless there is no other."""
+        videos, errors = [], []
+        for name in names:
+            try:
+                videos.append(open_video(name))
+            except VideoError as error:
+                errors.append(error)
+        for problem in errors[0 if videos else 1 :]:
+            logger.warning("%s; left out", problem)
+        if errors and not videos:
+            raise errors[0]
+        self.problems += errors
+        return videos
+
     def setup(self, stage: str | None = None) -> None:
         """Check the test videos and their labels now, not after all the training."""
         self._footage = None
+        self.problems = []
         self._setup(stage)
 
     def _setup(self, _stage: str | None = None) -> None:
@@ -82,7 +87,7 @@ class FootageDataModule(AnomalibDataModule):
         """Return every clip of the test videos."""
         reading = self._reading
         share = (self.trainer.global_rank, self.trainer.world_size)
-        return _ClipLoader(ScoredClips(self._test_videos, reading, *share), batch_size=None)
+        return _ClipLoader(ScoredClips(self._test_videos, reading, self.problems, *share), batch_size=None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_footage": None}  # a spawned process fills its own cache

@@ -51,7 +51,10 @@ def read_label_csv(path: Path) -> list[Interval]:
             cells = [row[at].strip() if at < len(row) else "" for at in map(header.index, COLUMNS)]
             is_comment = cells[0].startswith("#") and not any(cells[1:])
             if any(cells) and not is_comment and _column_names(row) != header:
-                intervals.append(_interval(cells, f"{path}, row {header_line + rows.line_num}"))
+                place = f"{path}, row {header_line + rows.line_num}"
+                if any(cell.strip()[:1].isdigit() for cell in row[len(header) :]):  # "1,200", or a second interval
+                    raise UsageError(f"{place}: has {len(row)} cells under a header of {len(header)}")
+                intervals.append(_interval(cells, place))
     except csv.Error as error:
         raise UsageError(f"{path}: is not CSV ({error})") from None
     return intervals

@@ -77,7 +77,8 @@ class NormalFootage:
         frames = next(self.training_stretches(), None)
         if frames is None:
             raise self.too_short()
-        return (frames[0] - frames[0].mean(dim=0)).abs().mean().item() < 1.5 / 255
+        chroma = frames[0].amax(dim=0) - frames[0].amin(dim=0)
+        return chroma.quantile(0.999).item() < 10 / 255
 
     def sample(self, segment: int, offset: int) -> Tensor:
         """Return a training sample (T, C, H, W) of a segment, or of the next one that has any."""

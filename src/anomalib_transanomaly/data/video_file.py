@@ -7,7 +7,7 @@ from torch.utils.data import Dataset
 
 from anomalib_transanomaly.video import Video, find_videos
 
-from .datamodule import FootageDataModule, open_videos
+from .datamodule import FootageDataModule
 from .labels import LabelledVideo
 
 
@@ -35,4 +35,4 @@ class VideoFile(FootageDataModule, Dataset[VideoBatch]):
 
     def test_videos(self) -> list[LabelledVideo]:
         """Return the videos at ``path``."""
-        return [LabelledVideo(video) for video in open_videos(find_videos(self.path))]
+        return [LabelledVideo(video) for video in self.open_videos(find_videos(self.path))]

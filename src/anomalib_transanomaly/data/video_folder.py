@@ -7,7 +7,7 @@ from torchvision.transforms.v2 import Transform
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.video import Video, find_videos
 
-from .datamodule import FootageDataModule, open_videos
+from .datamodule import FootageDataModule
 from .labels import LabelledVideo, assign, frame_labels, read_label_csv
 
 
@@ -41,7 +41,7 @@ class VideoFolder(FootageDataModule):
         names = find_videos(self.normal_dir)
         if self.test_dir and Path(self.normal_dir).resolve() in Path(self.test_dir).resolve().parents:
             names = [name for name in names if not Path(name).resolve().is_relative_to(Path(self.test_dir).resolve())]
-        return open_videos(names)
+        return self.open_videos(names)
 
     def test_videos(self) -> list[LabelledVideo]:
         """Return the videos in ``test_dir``, labelled if there are labels."""
@@ -50,7 +50,7 @@ class VideoFolder(FootageDataModule):
                 raise UsageError("--data.labels needs --data.test_dir, the videos that it describes")
             return []
         names = find_videos(self.test_dir)
-        videos = open_videos(names)
+        videos = self.open_videos(names)
         if self.labels is None:
             return [LabelledVideo(video) for video in videos]
         intervals = assign(read_label_csv(Path(self.labels)), names)

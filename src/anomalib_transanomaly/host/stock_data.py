@@ -12,7 +12,6 @@ from anomalib.data.datasets.base.video import VideoTargetFrame
 from lightning.pytorch import LightningDataModule
 
 from anomalib_transanomaly.data import FootageDataModule, LabelledVideo
-from anomalib_transanomaly.data.datamodule import open_videos
 from anomalib_transanomaly.data.labels import FrameLabels, frame_labels, read_ucsd_labels
 from anomalib_transanomaly.data.masks import open_masks
 from anomalib_transanomaly.errors import UsageError
@@ -56,7 +55,7 @@ class _StockFootage(FootageDataModule):
         if not folder.is_dir():
             found = ", ".join(sorted(path.name for path in folder.parent.glob("*"))[:5]) or "nothing"
             raise UsageError(f"{folder.parent}: expected a folder {folder.name} of {self.name} clips; found {found}")
-        return open_videos(name for name in find_videos(folder) if not name.endswith("_gt"))
+        return self.open_videos(name for name in find_videos(folder) if not name.endswith("_gt"))
 
 
 def _labels_from_masks(video: Video, masks: Path) -> FrameLabels:

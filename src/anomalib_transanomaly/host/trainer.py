@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from anomalib.data import PredictDataset
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.strategies import DDPStrategy
@@ -38,6 +38,15 @@ def adapt(trainer: Trainer, model: LightningModule) -> None:
         trainer.strategy._ddp_kwargs.setdefault("broadcast_buffers", False)  # only the first process calibrates
     if config_saver(trainer) and trainer.state.fn == TrainerFn.PREDICTING:
         trainer.predict_loop.return_predictions = False  # the command would keep every frame, and then drop them all
+        trainer.callbacks.append(_FailOnUnreadVideo())  # type: ignore[attr-defined]
+
+
+class _FailOnUnreadVideo(Callback):
+    """The command's exit status is all that a script sees. Python callers keep their predictions instead."""
+
+    def teardown(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if problems := getattr(trainer.datamodule, "problems", None):  # type: ignore[attr-defined]
+            raise problems[0]
 
 
 def _attach_footage(trainer: Trainer, model: LightningModule) -> None:

@@ -2,6 +2,6 @@
 
 from .discriminator import PatchDiscriminator
 from .flow import OpticalFlow
-from .generator import Encoding, Generator
+from .generator import Encoding, Generator, Prediction
 
-__all__ = ["Encoding", "Generator", "OpticalFlow", "PatchDiscriminator"]
+__all__ = ["Encoding", "Generator", "OpticalFlow", "PatchDiscriminator", "Prediction"]

@@ -1,6 +1,7 @@
 """The frame predictor: a U-Net with the two transformers at its narrowest point."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,14 @@ Encoding = list[Tensor]
 
 _PATCH = 2
 _CHANGE_SCALE = 0.25  # changes are small, and Adam's steps should be too
+_PACE_SCALE = 2.0  # and logits are large
+
+
+class Prediction(NamedTuple):
+    """Predicted frames (B, C, H, W), and the logits (B, 1, H / fold, W / fold) that their context was sped up."""
+
+    frames: Tensor
+    pace: Tensor | None
 
 
 class Generator(nn.Module):
@@ -33,6 +42,7 @@ class Generator(nn.Module):
         temporal_depth: Blocks of the temporal transformer.
         spatial_depth: Blocks of the spatial transformer.
         predict_change: Predict the change from the last frame, starting from none.
+        judge_pace: Also tell, place by place, whether the context looks sped up.
     """
 
     def __init__(
@@ -50,6 +60,7 @@ class Generator(nn.Module):
         temporal_depth: int,
         spatial_depth: int,
         predict_change: bool,
+        judge_pace: bool,
     ) -> None:
         super().__init__()
         self.fold = fold
@@ -74,6 +85,7 @@ class Generator(nn.Module):
             for coarser, width in zip([dim, *widths[:0:-1]], widths[::-1], strict=True)
         )
         self.head = nn.Conv2d(widths[0], channels * fold**2, 3, padding=1)
+        self.pace_head = nn.Conv2d(widths[0], 1, 3, padding=1) if judge_pace else None
         if predict_change:
             self._start_from_no_change()
 
@@ -84,8 +96,8 @@ class Generator(nn.Module):
         tokens = self.patch_projection(maps[-1]).flatten(2).transpose(1, 2)  # (N, positions, D)
         return [frames, *maps, tokens]
 
-    def predict(self, context: Sequence[Encoding]) -> Tensor:
-        """Predict frames (B, C, H, W) from the encodings of the frames before them, oldest first."""
+    def predict(self, context: Sequence[Encoding]) -> Prediction:
+        """Predict from the encodings of the frames before them, oldest first."""
         frames, *maps, tokens = (list(parts) for parts in zip(*context, strict=True))
         predicted = self.spatial(self.temporal(torch.stack(tokens, dim=2)))  # (B, positions, D)
         features = predicted.transpose(1, 2).unflatten(2, (self.grid, self.grid))  # (B, D, h, w)
@@ -94,11 +106,14 @@ class Generator(nn.Module):
         output = self.head(features).float()
         if self.fold > 1:
             output = nn.functional.pixel_shuffle(output, self.fold)
-        return frames[-1] + _CHANGE_SCALE * output if self.predict_change else output.tanh()
+        return Prediction(
+            frames=frames[-1] + _CHANGE_SCALE * output if self.predict_change else output.tanh(),
+            pace=None if self.pace_head is None else _PACE_SCALE * self.pace_head(features).float(),
+        )
 
     def forward(self, frames: Tensor) -> Tensor:
         """Predict the frame (B, C, H, W) that follows frames (B, context, C, H, W)."""
-        return self.predict([self.encode(frame) for frame in frames.unbind(1)])
+        return self.predict([self.encode(frame) for frame in frames.unbind(1)]).frames
 
     def _start_from_no_change(self) -> None:
         for module in self.modules():
@@ -106,7 +121,8 @@ class Generator(nn.Module):
                 # Torch's default shrinks the signal at every layer, which a few minutes of training cannot undo.
                 nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
                 nn.init.zeros_(module.bias)
-        nn.init.zeros_(self.head.weight)
+        for head in filter(None, (self.head, self.pace_head)):
+            nn.init.zeros_(head.weight)
 
 
 def _channels_last(maps: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ def open_container(location: str, name: str, **options: Any) -> tuple[InputConta
     try:
         container = av.open(location, "r", metadata_errors="replace", **options)
     except av.FFmpegError as error:
-        raise VideoError(f"{name}: cannot be opened as video ({error.strerror})") from None
+        cause = "it is truncated, or not a video" if isinstance(error, av.InvalidDataError) else error.strerror
+        raise VideoError(f"{name}: cannot be opened as video ({cause})") from None
     stream = cast("av.VideoStream | None", container.streams.best("video"))
     try:
         # FFmpeg renders text files and cover art as video.
@@ -46,40 +47,37 @@ class Decoder:
 
     Args:
         stream: The stream.
+        rate: Its frames a second, which time the frames that have no timestamp.
         max_step_s: A longer step between two frames' timestamps is a gap.
     """
 
-    def __init__(self, stream: av.VideoStream, max_step_s: float) -> None:
+    def __init__(self, stream: av.VideoStream, rate: float, max_step_s: float) -> None:
         self._stream = stream
         self._max_step_s = max_step_s
-        self._interval_s = 1 / frame_rate(stream)
+        self._interval_s = 1 / rate
         self._reformatter = VideoReformatter()
         # AVI stores no presentation times, so with reordered frames only the decoding times rise.
         self._clock = "dts" if stream.container.format.name == "avi" else "pts"
 
-    def frames(self, packets: Iterable[av.Packet], first_s: float | None, skip_to_s: float = 0) -> Iterator[Frame]:
-        """Yield frames, timed from ``first_s`` or, if that is None, by their own timestamps."""
-        time_s, last_stamp = None, None
+    def first_stamp(self, packets: Iterable[av.Packet]) -> float | None:
+        """Return the timestamp of the first picture that decodes, in seconds."""
+        return self._stamp(next(self._pictures(packets), None))
+
+    def frames(self, packets: Iterable[av.Packet], first_s: float = 0, skip_to_s: float = 0) -> Iterator[Frame]:
+        """Yield the frames from ``skip_to_s`` on, given that the first picture is shown at ``first_s``."""
+        time_s, last_stamp = first_s - self._interval_s, None
         for index, picture in enumerate(self._pictures(packets)):
             stamp = self._stamp(picture)
             step = self._interval_s
             if stamp is not None and last_stamp is not None and stamp > last_stamp:
                 step = stamp - last_stamp
-            if time_s is None:
-                time_s = first_s if first_s is not None else (stamp or 0) - self._origin_s
-            else:
-                time_s += step
-            last_stamp = stamp
+            time_s, last_stamp = time_s + step, stamp
             if time_s < skip_to_s:
                 continue
             if picture is None or picture.is_corrupt:
                 yield Frame(index, round(time_s, 6), None, damage="its data is corrupt")
             else:
                 yield Frame(index, round(time_s, 6), self._as_shown(picture), after_gap=step > self._max_step_s)
-
-    @property
-    def _origin_s(self) -> float:
-        return (cast("InputContainer", self._stream.container).start_time or 0) / av.time_base
 
     def _stamp(self, picture: av.VideoFrame | None) -> float | None:
         ticks = getattr(picture, self._clock, None)

@@ -1,17 +1,28 @@
 """A video file."""
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from .decoding import Decoder, frame_rate, open_container
 from .frame import Frame, VideoError
 
 _PAUSE_S = 2.0  # recorders that trigger on motion leave such holes in their timestamps
+_RATE_FRAMES = 200
 _THREADED_PIXELS = 640 * 480  # on smaller frames, decoding threads cost more than they save
+
+
+class _KeyFrame(NamedTuple):
+    target: int  # what to seek to
+    after_first_s: float  # of the first frame that then decodes
 
 
 class FileVideo:
@@ -24,9 +35,8 @@ class FileVideo:
         self.name = name
         container, stream = self._open()
         with container:
-            self.rate = self._rate = frame_rate(stream)
+            self.rate = self._rate = self._playing_rate(container, stream)
             self._duration_s = _stated_duration_s(container, stream)
-            self._seekable = self._duration_s > 0 and stream.start_time is not None
         self.estimated_length = round(self._duration_s * self._rate) or self.count_frames()
 
     def count_frames(self) -> int:
@@ -46,11 +56,11 @@ class FileVideo:
         with container:
             if stream.width * stream.height > _THREADED_PIXELS:
                 stream.thread_type = "AUTO"
-            first_s: float | None = _first_frame_s(container, stream)
-            if start and self._seekable:
-                container.seek((container.start_time or 0) + int(start_s * av.time_base))
-                first_s = None
-            decoder = Decoder(stream, max_step_s=max(_PAUSE_S, 10 / self._rate))
+            decoder = Decoder(stream, self._rate, _longest_step_s(self._rate))
+            first_s = _first_frame_s(container, stream)
+            if start and (key_frame := self._key_frame_before(start_s - first_s)):
+                container.seek(key_frame.target)
+                first_s += key_frame.after_first_s
             index = start
             for frame in decoder.frames(self._packets(container, stream, check_end=True), first_s, start_s):
                 if stop is not None and (frame.time_s or 0) >= (stop - 0.5) / self._rate:
@@ -59,6 +69,36 @@ class FileVideo:
                 index += 1
         if index == 0:
             raise VideoError(f"{self.name}: holds no frame that can be decoded")
+
+    def _key_frame_before(self, time_s: float) -> _KeyFrame | None:
+        """Find where to seek to. In a transport stream a seek lands anywhere, and decoding starts at the next key frame."""
+        container, stream = self._open()
+        with container, suppress(av.FFmpegError):
+            decoder = Decoder(stream, self._rate, math.inf)
+            origin = decoder.first_stamp(self._packets(container, stream)) if self._duration_s else None
+            lead_s = 0.0
+            while origin is not None and lead_s < time_s:
+                target = int((origin + time_s - lead_s) * av.time_base)
+                container.seek(target)
+                stamp = decoder.first_stamp(self._packets(container, stream))
+                if stamp is not None and stamp - origin <= time_s:
+                    return _KeyFrame(target, stamp - origin)
+                lead_s = 2 * lead_s + 1
+        return None
+
+    def _playing_rate(self, container: InputContainer, stream: av.VideoStream) -> float:
+        """Return the stated rate, unless the first frames contradict it, as when it averages over pauses."""
+        stated = frame_rate(stream)
+        stamps = []
+        with suppress(VideoError):  # reading the frames will report it
+            for packet in islice(self._packets(container, stream), _RATE_FRAMES):
+                if packet.dts is not None and packet.time_base:
+                    stamps.append(float(packet.dts * packet.time_base))
+        steps = np.diff(stamps)
+        if not (steps := steps[steps > 0]).size:
+            return stated
+        measured = 1 / float(steps[steps <= _longest_step_s(1 / float(np.median(steps)))].mean())
+        return stated if abs(measured / stated - 1) < 0.1 else measured
 
     def _open(self) -> tuple[InputContainer, av.VideoStream]:
         # An absolute path is never taken for a protocol, as "cam:1.mp4" would be.
@@ -77,9 +117,14 @@ class FileVideo:
                     yield packet
         except av.FFmpegError as error:
             raise VideoError(f"{self.name}: cannot be read to its end ({error.strerror})") from None
-        slack_s = 0.1 + 3 / self._rate
-        if check_end and reached_s is not None and (last_packet_cut or reached_s < self._duration_s - slack_s):
+        if not check_end or reached_s is None:
+            return
+        if last_packet_cut or reached_s < self._duration_s - 0.1 - 3 / self._rate:
             raise VideoError(f"{self.name}: is truncated, after {reached_s:.1f} s of {self._duration_s:.1f} s")
+
+
+def _longest_step_s(rate: float) -> float:
+    return max(_PAUSE_S, 10 / rate)
 
 
 def _stated_duration_s(container: InputContainer, stream: av.VideoStream) -> float:

@@ -25,7 +25,9 @@ _TIMEOUT_S = 10.0
 _RETRY_S = 0.5
 _BACKLOG_S = 1.0  # how far scoring may fall behind before frames are dropped
 _MAX_STEP_FRAMES = 2.5  # one lost frame is jitter; more is a gap
-_SECRET_PARAMETER = re.compile(r"(?i)((?:pass|pwd|token|key|secret|auth|sig|user|usr|credential)\w*=|pas=)[^&;]*")
+_SECRET_PARAMETER = re.compile(
+    r"(?i)(?<=[?&;/])([\w-]*(?:pas|pwd|token|key|secret|auth|sig|user|usr|credential)[\w-]*=)[^&;]*"
+)
 
 
 def is_live(name: str) -> bool:
@@ -137,7 +139,7 @@ class LiveSource:
         def frames() -> Iterator[Frame]:
             with container:
                 try:
-                    yield from Decoder(stream, _MAX_STEP_FRAMES / rate).frames(container.demux(stream), first_s=0)
+                    yield from Decoder(stream, rate, _MAX_STEP_FRAMES / rate).frames(container.demux(stream))
                 except av.FFmpegError as error:
                     raise VideoError(f"{self.name}: the stream dropped ({error.strerror})") from None
 

@@ -1,0 +1,11 @@
+# anomalib train --config configs/ped2_fast.yaml
+seed_everything: 0
+model:
+  class_path: TransAnomaly
+  init_args:
+    preset: fast
+data:
+  class_path: UCSDped
+  init_args:
+    root: ./datasets/ucsd
+    category: UCSDped2

@@ -1,0 +1,159 @@
+"""Small inputs that tests make, and ways to run the real commands."""
+
+import csv
+import os
+import subprocess
+import sys
+import time
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import PIL.Image
+import scipy.io
+from anomalib.engine import Engine
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+SHARED = REPOSITORY.parent / "shared" / "data"
+BIN = Path(sys.executable).parent
+
+TINY = {"image_size": 64, "widths": (16, 16), "dim": 16}
+TINY_PAPER = {
+    "image_size": 32,
+    "widths": (4, 8),
+    "dim": 8,
+    "num_heads": 2,
+    "discriminator_widths": (4, 8),
+    "window_size": 16,
+    "window_stride": 8,
+}
+WIDTH, HEIGHT = 96, 64
+EVENT = range(25, 40)
+EVENT_BOX = (60, 36, 84, 60)
+
+
+def flags(settings):
+    return [f"--model.{name}={list(value) if isinstance(value, tuple) else value}" for name, value in settings.items()]
+
+
+def engine(**options):
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+    return Engine(**quiet | options)
+
+
+def scene(length, seed=0, event=(), step=1.0):
+    """A blob that drifts to and fro along the top. During ``event``, ``EVENT_BOX`` is full of noise."""
+    rng = np.random.default_rng(seed)
+    rows, columns = np.mgrid[:HEIGHT, :WIDTH]
+    phase = rng.uniform(0, 2 * np.pi)
+    frames = []
+    for at in range(length):
+        x = WIDTH / 2 + 35 * np.sin(phase + at * step / 25)
+        blob = np.exp(-((columns - x) ** 2 + (rows - 16) ** 2) / 40)
+        frame = (60 + columns / 2)[..., None] + blob[..., None] * (140, 120, 60) + rng.normal(0, 1, (HEIGHT, WIDTH, 1))
+        if at in event:
+            x1, y1, x2, y2 = EVENT_BOX
+            frame[y1:y2, x1:x2] = rng.integers(0, 255, (6, 6, 1)).repeat(4, 0).repeat(4, 1)
+        frames.append(frame.clip(0, 255).astype(np.uint8))
+    return np.stack(frames)
+
+
+def write_video(path, frames, rate=10, codec="libx264", pix_fmt="yuv420p", times=None, prepare=None, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path.absolute()), "w", **options) as container:
+        stream = container.add_stream(codec, Fraction(rate), {"crf": "10"} if codec == "libx264" else {})
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = pix_fmt
+        stream.bit_rate = 2_000_000
+        if times is not None:
+            stream.codec_context.time_base = Fraction(1, 1000)
+        if prepare:
+            prepare(stream)
+        for at, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            if times is not None:
+                frame.pts, frame.time_base = round(times[at] * 1000), Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def write_frames(folder, frames, name="{:03d}.png"):
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    for at, pixels in enumerate(frames, start=1):
+        PIL.Image.fromarray(pixels).save(folder / name.format(at))
+    return folder
+
+
+def decode(path):
+    with av.open(str(path)) as container:
+        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+def read_rows(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def scores_of(rows, video=""):
+    return np.array([float(row["score"]) for row in rows if row["score"] and row["video"].endswith(video)])
+
+
+def start(command, *arguments, **environment):
+    return subprocess.Popen(
+        [BIN / command, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | environment,
+    )
+
+
+def run(command, *arguments, status=0, **environment):
+    """Run an installed command and return what it printed."""
+    with start(command, *arguments, **environment) as process:
+        try:
+            output, _ = process.communicate(timeout=600)
+        finally:
+            process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def wait_for(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.05)
+
+
+def ucsd_layout(category, label_file=False):
+    root = Path("ucsd", category)
+    grey = scene(60, event=EVENT)[..., 0]
+    write_frames(root / "Train/Train001", scene(40)[..., 0], "{:03d}.tif")
+    masks = np.zeros_like(grey)
+    masks[EVENT, 1, 1] = 255  # vanishes when resized
+    masks[EVENT[:5], 36:60, 60:84] = 255
+    for clip in ("Test001", "Test002"):
+        write_frames(root / "Test" / clip, grey, "{:03d}.tif")
+    write_frames(root / "Test/Test001_gt", masks, "frame{:03d}.bmp")
+    for junk in (".DS_Store", "Test001/._001.tif", "Test001_gt/._frame001.bmp", f"{category}.m~"):
+        (root / "Test" / junk).write_text("junk")
+    if label_file:
+        (root / f"Test/{category}.m").write_text("x{end+1}.gt_frame = [26:40];\nx{end+1}.gt_frame = [6:7, 59:60];\n")
+    return root
+
+
+def avenue_layout():
+    write_video("avenue/training_videos/01.avi", scene(40), codec="mpeg4")
+    write_video("avenue/testing_videos/01.avi", scene(60, event=EVENT), codec="mpeg4")
+    cells = np.empty((1, 60), object)
+    for at in range(60):
+        cells[0, at] = np.zeros((64, 96), np.uint8)
+        cells[0, at][36:60, 60:84] = at in EVENT
+    Path("avenue/ground_truth_demo/testing_label_mask").mkdir(parents=True)
+    scipy.io.savemat("avenue/ground_truth_demo/testing_label_mask/1_label.mat", {"volLabel": cells})
+    return Path("avenue")

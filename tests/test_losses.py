@@ -1,0 +1,103 @@
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import Callback
+
+from anomalib_transanomaly import TransAnomaly, VideoFolder
+from anomalib_transanomaly.loss import discriminator_loss, generator_losses, pace_loss, with_sped_up_copies
+from anomalib_transanomaly.networks import Prediction
+from anomalib_transanomaly.presets import PRESETS
+from support import TINY_PAPER, engine, scene, write_frames
+
+
+def test_each_loss_equals_the_papers_formula():
+    rng = np.random.default_rng(0)
+    (p5, p6), (i5, i6) = predicted, real = rng.uniform(-1, 1, (2, 2, 3, 3, 8, 9))
+    losses = generator_losses(
+        Prediction(torch.tensor(predicted), None), torch.tensor(real), 3, torch.sigmoid, PRESETS["paper"]
+    )
+
+    def edges(x):
+        return np.abs(x[..., 1:] - x[..., :-1]), np.abs(x[..., 1:, :] - x[..., :-1, :])
+
+    expected = {
+        "intensity": ((p5 - i5) ** 2).mean(),
+        "gradient": sum(np.abs(p - i).mean() for p, i in zip(edges(p5), edges(i5), strict=True)),
+        "difference": (((p6 - p5) - (i6 - i5)) ** 2).mean(),
+        "adversarial": ((1 / (1 + np.exp(-p5)) - 1) ** 2 / 2).mean(),
+    }
+    expected["generator"] = np.dot(list(expected.values()), [1, 1, 0.01, 0.05])
+    assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(expected)
+    assert discriminator_loss(torch.tensor(i5), torch.tensor(p5)).item() == pytest.approx(
+        ((i5 - 1) ** 2).mean() / 2 + (p5**2).mean() / 2
+    )
+
+
+def test_pace_loss_teaches_where_things_move_that_the_copies_are_sped_up():
+    samples = torch.arange(11.0).view(1, 11, 1, 1, 1) + torch.tensor([0, 100]).view(2, 1, 1, 1, 1)
+    played = with_sped_up_copies(samples, PRESETS["fast"]).flatten(1).tolist()
+    assert played == [list(range(6)), list(range(100, 106)), list(range(0, 11, 2))]
+
+    logits, real = np.random.default_rng(0).normal(size=(2, 3, 1, 4, 4)), np.zeros((2, 3, 1, 8, 8))
+    real[1, :, :, :2, :2] = 1
+    weight = np.full((4, 4), 0.02)
+    weight[:2, :2] += 1  # the cell that changed, and its neighbours
+    expected = (np.log1p(np.exp(logits * np.array([1, 1, -1])[:, None, None, None])) * weight).mean()
+    assert pace_loss(torch.tensor(logits), torch.tensor(real), 2).item() == pytest.approx(expected)
+
+
+def weights(network):
+    return torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
+
+
+def gradients(parameters):
+    return torch.cat([parameter.grad.flatten() for parameter in parameters])
+
+
+def test_each_step_follows_its_own_loss_and_leaves_the_other_network_alone(yard_data):
+    model = TransAnomaly(**TINY_PAPER, mixed_precision=False)
+    before = deepcopy(model)
+    seen = {"states": [], "gradients": []}
+
+    class Watch(Callback):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            seen["samples"] = batch.image.clone()
+
+        def on_before_optimizer_step(self, trainer, module, optimizer):
+            seen["states"].append((weights(module.model), weights(module.discriminator)))
+            seen["gradients"].append(gradients(optimizer.param_groups[0]["params"]))
+
+    engine(max_steps=1, callbacks=[Watch()]).fit(model, datamodule=yard_data)
+    (g0, d0), (g1, d1) = seen["states"]
+    assert torch.equal(d0, d1)
+    assert not torch.equal(g0, g1)
+    assert torch.equal(g1, weights(model.model))
+    assert not torch.equal(d1, weights(model.discriminator))
+
+    assert seen["samples"].shape == (4, 6, 3, 32, 32)
+    predicted, real = before.model.predict_samples(seen["samples"])
+    generator_losses(predicted, real, 4, before.discriminator, before.settings)["generator"].backward()
+    torch.testing.assert_close(seen["gradients"][0], gradients(before.model.parameters()))
+    before.zero_grad()
+    discriminator_loss(before.discriminator(real[0]), before.discriminator(predicted.frames[0].detach())).backward()
+    torch.testing.assert_close(seen["gradients"][1], gradients(before.discriminator.parameters()))
+
+
+@pytest.mark.parametrize(
+    ("is_grey", "settings", "expected"),
+    [
+        (True, {}, [1e-4, 1e-5]),
+        (False, {}, [2e-4, 2e-5]),
+        (True, {"learning_rate": 3e-4, "discriminator_learning_rate": 1e-6}, [3e-4, 1e-6]),
+    ],
+)
+def test_learning_rates_follow_the_videos_colour(is_grey, settings, expected):
+    frames = scene(20)
+    write_frames("normal", frames[..., 0] if is_grey else frames)
+    run = engine(max_steps=3)
+    run.fit(TransAnomaly(**TINY_PAPER, **settings), datamodule=VideoFolder("normal"))
+    assert [optimizer.param_groups[0]["lr"] for optimizer in run.trainer.optimizers] == pytest.approx(expected)
+    # max_steps counts iterations, not the steps of two optimisers.
+    assert [next(iter(optimizer.state.values()))["step"] for optimizer in run.trainer.optimizers] == [3, 3]

@@ -1,0 +1,123 @@
+"""``transanomaly score``, as a user runs it."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+from anomalib_transanomaly import Detector
+from support import EVENT, decode, read_rows, run, scene, scores_of, start, wait_for, write_frames, write_video
+
+
+def test_a_folder_gives_rows_events_a_report_and_annotated_copies(exported, yard):
+    shutil.copytree(yard / "test", "clips")
+    write_frames("clips/stills", scene(8))
+    output = run(
+        "transanomaly", "score", exported, "./clips", "--output", "out", "--video", "true", PYTHONPROFILEIMPORTTIME="1"
+    )
+    assert re.search(r"\| +openvino$", output, re.MULTILINE)
+    assert not re.search(r"\| +torch$", output, re.MULTILINE)
+    assert "./clips/event.mp4: 56 of 60 frames scored" in output
+
+    rows = read_rows("out/scores.csv")
+    assert list(rows[0]) == ["video", "frame", "time_s", "psnr", "score", "is_anomalous"]
+    lengths = {"./clips/event.mp4": 60, "./clips/quiet.mp4": 30, "./clips/stills": 8}
+    assert [(row["video"], int(row["frame"]), bool(row["score"])) for row in rows] == [
+        (video, at, at >= 4) for video, length in lengths.items() for at in range(length)
+    ]
+    assert [float(row["time_s"]) for row in rows[:60]] == pytest.approx(np.arange(60) / 10)
+    for video in lengths:
+        assert scores_of(rows, video).tolist() == [result.score for result in Detector.load(exported).score(video)]
+
+    (event,) = read_rows("out/events.csv")
+    assert (event["video"], int(event["start_frame"]), float(event["start_s"])) == ("./clips/event.mp4", EVENT[0], 2.5)
+    assert Path("out/report.html").read_text().count("data:image/jpeg") == 1
+
+    annotated, original = decode("out/annotated/event.mp4"), decode("clips/event.mp4")
+    assert annotated.shape == original.shape
+    change = np.abs(annotated.astype(int) - original)[:, 36:60, 60:84].mean(axis=(1, 2, 3))
+    assert change[10] < 3 < 15 < change[30]
+    with av.open("out/annotated/event.mp4") as container:
+        stream = container.streams.video[0]
+        assert (stream.average_rate, stream.codec.name, stream.pix_fmt) == (10, "h264", "yuv420p")
+
+
+def test_bad_files_get_a_line_each_and_cost_no_other_results(exported, yard):
+    Path("text.mp4").write_text("text")
+    cut = write_video("cut.mkv", scene(100))
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    write_video("slow.mp4", scene(9), rate=2)
+    bad = ["text.mp4", "missing.mp4", "cut.mkv", "slow.mp4"]
+    output = run("transanomaly", "score", exported, *bad, yard / "test/quiet.mp4", "--output", "out", status=1)
+    for line in (
+        "text.mp4: cannot be opened",
+        "missing.mp4: no such",
+        "cut.mkv: is truncated",
+        "slow.mp4: has 2 frames",
+    ):
+        assert output.count(line) == 1
+    assert "Traceback" not in output
+    rows = read_rows("out/scores.csv")
+    assert len(scores_of(rows, "quiet.mp4")) == 26
+    assert len(scores_of(rows, "cut.mkv")) > 20
+
+
+def test_earlier_results_are_replaced_only_on_request(exported, yard):
+    command = ("transanomaly", "score", exported, yard / "test/event.mp4", "--output", "out")
+    run(*command)
+    first = Path("out/scores.csv").read_text()
+    assert "--overwrite" in run(*command, "--threshold", "0.99", status=1)
+    assert Path("out/scores.csv").read_text() == first
+    run(*command, "--threshold", "0.99", "--overwrite", "true")
+    assert {row["is_anomalous"] for row in read_rows("out/scores.csv")} == {"", "0"}
+
+
+def test_a_faster_source_keeps_a_row_and_a_picture_for_every_frame(exported):
+    write_video("fast.mp4", scene(45, step=1 / 3), rate=30)
+    assert "30 thinned out" in run("transanomaly", "score", exported, "fast.mp4", "--output", "out", "--video", "true")
+    assert [bool(row["score"]) for row in read_rows("out/scores.csv")] == [at >= 12 and at % 3 == 0 for at in range(45)]
+    assert len(decode("out/annotated/fast.mp4")) == 45
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_leaves_whole_rows_and_a_report(exported, yard, stop):
+    with start("transanomaly", "score", exported, *[yard / "test"] * 500, "--output", "out") as process:
+        wait_for(lambda: Path("out/scores.csv").exists() and len(read_rows("out/scores.csv")) > 100)
+        process.send_signal(stop)
+        output, _ = process.communicate(timeout=60)
+    assert process.returncode == 130
+    assert "Traceback" not in output
+    assert all(None not in row.values() for row in read_rows("out/scores.csv"))
+    assert Path("out/report.html").read_text().endswith("</html>")
+
+
+def test_a_files_name_stays_text(exported, yard):
+    shutil.copy(yard / "test/event.mp4", "=1+1<b>.mp4")
+    run("transanomaly", "score", exported, "=1+1<b>.mp4", "--output", "out", "--video", "true")
+    for table in ("scores", "events"):
+        assert read_rows(f"out/{table}.csv")[0]["video"] == "./=1+1<b>.mp4"
+    assert "<h2>=1+1&lt;b&gt;.mp4</h2>" in Path("out/report.html").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_report_and_the_annotated_copy_open_in_a_browser(exported, yard):
+    run("transanomaly", "score", exported, yard / "test", "--output", "out", "--video", "true")
+    page = Path("out/report.html").read_text()
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    probe = """<video src="annotated/event.mp4"></video><script>onload = () => document.title = [
+        document.images[0].naturalWidth, document.querySelectorAll("polyline")[0].points.length,
+        document.querySelector("video").videoWidth, document.querySelector("video").duration]</script>"""
+    Path("out/probe.html").write_text(page.replace("</body>", probe))
+    options = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = ["chromium", *options.split(), "--disable-component-update", *as_root, "--user-data-dir=profile"]
+    shown = subprocess.run(
+        [*command, "--dump-dom", Path("out/probe.html").resolve().as_uri()], capture_output=True, text=True, timeout=120
+    )
+    assert "<title>320,56,96,6</title>" in shown.stdout

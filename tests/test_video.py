@@ -1,0 +1,206 @@
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import PIL.Image
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from anomalib_transanomaly.video import (
+    Frame,
+    VideoError,
+    VideoWriter,
+    find_videos,
+    open_video,
+    paced,
+    without_credentials,
+)
+from support import decode, scene, write_frames, write_video
+
+FRAMES = scene(24, step=4)
+
+
+def assert_shows(frames, expected, tolerance=4):
+    images = np.stack([frame.image for frame in frames])
+    assert images.shape == expected.shape
+    assert np.abs(images.astype(int) - expected).mean(axis=(1, 2, 3)).max() < tolerance
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pix_fmt"),
+    [
+        ("a.mp4", "libx264", "yuv420p"),
+        ("a.MOV", "libx265", "yuv420p10le"),
+        ("a.mkv", "libx264", "yuvj444p"),
+        ("a.avi", "libx264", "yuv420p"),
+        ("a.avi", "mpeg4", "yuv420p"),
+        ("a.avi", "mjpeg", "yuvj420p"),
+        ("a.webm", "libvpx-vp9", "yuv420p"),
+        ("a.ts", "libx264", "yuv420p"),
+        ("a.mpg", "mpeg2video", "yuv420p"),
+        ("a.flv", "libx264", "yuv420p"),
+        ("a.wmv", "wmv2", "yuv420p"),
+        ("a.h264", "libx264", "yuv420p"),
+        ("cam 12:30.mp4", "libx264", "yuv420p"),
+    ],
+)
+def test_containers_and_codecs_give_the_pictures_and_times(name, codec, pix_fmt):
+    rate = Fraction(30000, 1001)
+    write_video(name, FRAMES, rate, codec, pix_fmt, prepare=lambda stream: setattr(stream, "gop_size", 7))
+    assert find_videos(".") == [f"./{name}"]
+    video = open_video(name)
+    frames = list(video.frames())
+    assert_shows(frames, FRAMES)
+    assert [frame.index for frame in frames] == list(range(24))
+    np.testing.assert_allclose([frame.time_s for frame in frames], np.arange(24) / float(rate), atol=2e-3)
+    assert video.rate == pytest.approx(29.97, abs=0.1)
+    assert video.count_frames() == 24
+    parts = [frame.image for start in (0, 8, 16) for frame in video.frames(start, start + 8)]
+    np.testing.assert_array_equal(parts, [frame.image for frame in frames])
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_phones_rotation_is_applied(degrees, mirrored):
+    write_video("a.mp4", FRAMES, prepare=lambda stream: stream.set_display_rotation(degrees, hflip=mirrored))
+    upright = np.rot90(FRAMES, degrees // 90, axes=(1, 2))
+    assert_shows(open_video("a.mp4").frames(), upright[:, :, ::-1] if mirrored else upright, tolerance=2)
+
+
+def test_non_square_pixels_are_stretched():
+    write_video(
+        "a.mp4", FRAMES, prepare=lambda stream: setattr(stream.codec_context, "sample_aspect_ratio", Fraction(2))
+    )
+    assert_shows(open_video("a.mp4").frames(), FRAMES.repeat(2, axis=2))
+
+
+@pytest.mark.parametrize(("colorspace", "color_range", "expected"), [(1, 1, (227, 67, 39)), (5, 2, (201, 58, 50))])
+def test_colour_tags_are_followed(colorspace, color_range, expected):
+    planes = np.broadcast_to(np.array([100, 100, 200], np.uint8)[:, None, None], (3, 32, 32)).copy()
+    with av.open("a.mkv", "w") as container:
+        stream = container.add_stream("libx264", 10, {"qp": "0"}, width=32, height=32, pix_fmt="yuv444p")
+        stream.codec_context.colorspace, stream.codec_context.color_range = colorspace, color_range
+        frame = av.VideoFrame.from_ndarray(planes, format="yuv444p")
+        container.mux(stream.encode(frame) + stream.encode())
+    np.testing.assert_allclose(next(open_video("a.mkv").frames()).image[5, 5], expected, atol=2)
+
+
+def test_hdr_is_mapped_to_the_displays_range():
+    def tag(stream):
+        stream.codec_context.color_trc, stream.codec_context.color_primaries = 16, 9  # PQ, BT.2020
+
+    paper_white = np.full((2, 32, 32, 3), 148, np.uint8)  # 203 nits is 58% in PQ
+    write_video("a.mp4", paper_white, pix_fmt="yuv420p10le", prepare=tag)
+    assert next(open_video("a.mp4").frames()).image.mean() > 175
+
+
+def test_a_variable_frame_rate_keeps_its_times_and_a_pause_is_a_gap():
+    times = [0, 0.1, 0.25, 0.3, 0.7, 0.8, 60, 60.1] + [60.2 + at / 10 for at in range(16)]
+    video = open_video(write_video("a.mkv", FRAMES, times=times))
+    frames = list(video.frames())
+    assert [frame.time_s for frame in frames] == pytest.approx(times)
+    assert [frame.index for frame in frames if frame.after_gap] == [6]
+    assert open_video(write_video("a.mp4", FRAMES, times=times)).rate == pytest.approx(10, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {}), ("a.mp4", {})]
+)
+def test_a_truncated_file_is_named(name, options):
+    path = write_video(name, scene(100), options=options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    with pytest.raises(VideoError, match=rf"^{name}: .*truncated"):
+        list(open_video(name).frames())
+
+
+def test_files_without_video_are_named():
+    Path("text.mp4").write_text("not a video\n" * 500)
+    Path("notes.txt").write_text("not a video\n" * 500)
+    Path("empty.mp4").touch()
+    with av.open("sound.mp4", "w") as container:
+        stream = container.add_stream("aac", 8000, layout="mono")
+        sound = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
+        sound.sample_rate = 8000
+        container.mux(stream.encode(sound) + stream.encode())
+    for name, cause in [
+        ("text.mp4", "cannot be opened"),
+        ("empty.mp4", "cannot be opened"),
+        ("sound.mp4", "holds no video"),
+        ("notes.txt", "holds no video"),
+    ]:
+        with pytest.raises(VideoError, match=f"^{name}: {cause}"):
+            open_video(name)
+
+
+def test_frames_are_read_in_natural_order_and_nothing_else_is():
+    Path("f").mkdir()
+    for level, name in enumerate(["2.jpg", "10.jpg", "frame 1.PNG", "Frame 2.bmp", "frame 11.webp"]):
+        PIL.Image.new("L", (8, 8), 40 * level).save(f"f/{name}")
+    for name in ("._2.jpg", ".DS_Store", "notes.txt", "10.jpg~"):
+        Path("f", name).write_text("x")
+    assert [round(frame.image.mean() / 40) for frame in open_video("f").frames()] == [0, 1, 2, 3, 4]
+
+
+def test_images_are_read_as_a_viewer_shows_them():
+    Path("f").mkdir()
+    colour = PIL.Image.fromarray(FRAMES[0])
+    turned = PIL.Image.Exif()
+    turned[0x0112] = 6
+    colour.rotate(90, expand=True).save("f/1.jpg", exif=turned, quality=98)
+    colour.convert("CMYK").save("f/2.tif")
+    colour.convert("RGBA").save("f/3.png")
+    colour.quantize().save("f/4.png")
+    PIL.Image.fromarray(FRAMES[0, ..., 1].astype(np.uint16) * 257).save("f/5.png")
+    assert_shows(open_video("f").frames(), np.stack([FRAMES[0]] * 4 + [FRAMES[0][..., [1, 1, 1]]]))
+
+
+def test_videos_are_found_below_a_folder_and_spelled_as_given():
+    write_video("cam/b10.mp4", FRAMES)
+    write_video("cam/b9.mp4", FRAMES)
+    write_frames("cam/day/frames", FRAMES[:2])
+    write_frames("cam", FRAMES[:1], "thumbnail{}.jpg")
+    Path("cam/day/loop").symlink_to("..")
+    assert find_videos("./cam/") == ["./cam/b9.mp4", "./cam/b10.mp4", "./cam/day/frames"]
+
+
+@given(st.sampled_from([12.5, 15, 20, 25, 29.97, 30, 60]))
+def test_a_faster_source_is_thinned_to_the_training_rate(rate):
+    source = type("Source", (), {"name": "a", "rate": rate})
+    frames = list(paced(source, 10, [Frame(at, at / rate, None) for at in range(600)]))
+    kept = np.array([frame.time_s for frame in frames if not frame.surplus])
+    assert len(frames) == 600
+    assert np.abs(kept - np.arange(len(kept)) / 10).max() <= 0.51 / rate
+
+
+@pytest.mark.parametrize("rate", [8, 12, None])
+def test_a_rate_within_a_fifth_or_unknown_is_left_alone(rate):
+    frames = [Frame(at, at / (rate or 1), None) for at in range(30)]
+    assert list(paced(type("Source", (), {"name": "a", "rate": rate}), 10, frames)) == frames
+
+
+@pytest.mark.parametrize("size", [(64, 96), (63, 95)])
+def test_written_video_keeps_size_count_and_rate(size):
+    frames = FRAMES[:, : size[0], : size[1]]
+    with VideoWriter(Path("a.mp4"), 30000 / 1001) as writer:
+        for frame in frames:
+            writer.write(np.ascontiguousarray(frame))
+    assert decode("a.mp4").shape == frames.shape
+    with av.open("a.mp4") as container:
+        assert container.streams.video[0].average_rate == Fraction(30000, 1001)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("rtsp://admin:s3cret@cam:554/live", "rtsp://cam:554/live"),
+        ("rtsp://admin:s3@cr/et@cam/live", "rtsp://cam/live"),
+        ("rtsp://user:key=s3cret@cam/live", "rtsp://cam/live"),
+        ("http://cam/video?loginpas=s3cret&channel=1", "http://cam/video?loginpas=***&channel=1"),
+        ("http://cam/video?user=me&Password=s3@cret", "http://cam/video?user=***&Password=***"),
+        ("clips/me@home.mp4", "clips/me@home.mp4"),
+    ],
+)
+def test_credentials_are_removed(url, shown):
+    assert without_credentials(url) == shown
