@@ -6,18 +6,16 @@ import torch
 from lightning.pytorch import Callback
 
 from anomalib_transanomaly import TransAnomaly, VideoFolder
-from anomalib_transanomaly.loss import discriminator_loss, generator_losses, pace_loss, with_sped_up_copies
-from anomalib_transanomaly.networks import Prediction
+from anomalib_transanomaly.loss import discriminator_loss, generator_losses
 from anomalib_transanomaly.presets import PRESETS
-from support import TINY_PAPER, engine, scene, write_frames
+from anomalib_transanomaly.torch_model import Rehearsal
+from support import TINY, TINY_PAPER, engine, scene, write_frames
 
 
 def test_each_loss_equals_the_papers_formula():
     rng = np.random.default_rng(0)
     (p5, p6), (i5, i6) = predicted, real = rng.uniform(-1, 1, (2, 2, 3, 3, 8, 9))
-    losses = generator_losses(
-        Prediction(torch.tensor(predicted), None), torch.tensor(real), 3, torch.sigmoid, PRESETS["paper"]
-    )
+    losses = generator_losses(Rehearsal(torch.tensor(predicted), torch.tensor(real)), torch.sigmoid, PRESETS["paper"])
 
     def edges(x):
         return np.abs(x[..., 1:] - x[..., :-1]), np.abs(x[..., 1:, :] - x[..., :-1, :])
@@ -35,17 +33,21 @@ def test_each_loss_equals_the_papers_formula():
     )
 
 
-def test_pace_loss_teaches_where_things_move_that_the_copies_are_sped_up():
-    samples = torch.arange(11.0).view(1, 11, 1, 1, 1) + torch.tensor([0, 100]).view(2, 1, 1, 1, 1)
-    played = with_sped_up_copies(samples, PRESETS["fast"]).flatten(1).tolist()
-    assert played == [list(range(6)), list(range(100, 106)), list(range(0, 11, 2))]
+def test_pace_loss_sets_each_context_against_the_same_frames_at_double_speed():
+    model = TransAnomaly("fast", **TINY)
+    samples = torch.zeros(1, 8, 1, 64, 64)
+    samples[..., :8, :8] = torch.linspace(0, 1, 8).view(8, 1, 1, 1)  # only the first of 8 x 8 places changes
+    generator, signed = model.model.generator, samples[0] * 2 - 1
+    weight = np.full((8, 8), 0.02)
+    weight[0, 0] += 1
 
-    logits, real = np.random.default_rng(0).normal(size=(2, 3, 1, 4, 4)), np.zeros((2, 3, 1, 8, 8))
-    real[1, :, :, :2, :2] = 1
-    weight = np.full((4, 4), 0.02)
-    weight[:2, :2] += 1  # the cell that changed, and its neighbours
-    expected = (np.log1p(np.exp(logits * np.array([1, 1, -1])[:, None, None, None])) * weight).mean()
-    assert pace_loss(torch.tensor(logits), torch.tensor(real), 2).item() == pytest.approx(expected)
+    def entropy(frames, sign):
+        logits = generator.judge_pace([generator.encode(signed[at : at + 1]) for at in frames]).detach().numpy()
+        return (np.log1p(np.exp(sign * logits)) * weight).mean()
+
+    expected = (np.mean([entropy(range(at, at + 4), 1) for at in range(4)]) + entropy([0, 2, 4, 6], -1)) / 2
+    losses = generator_losses(model.model.predict_samples(samples), None, model.settings)
+    assert losses["pace"].item() == pytest.approx(expected, rel=1e-4)
 
 
 def weights(network):
@@ -77,11 +79,11 @@ def test_each_step_follows_its_own_loss_and_leaves_the_other_network_alone(yard_
     assert not torch.equal(d1, weights(model.discriminator))
 
     assert seen["samples"].shape == (4, 6, 3, 32, 32)
-    predicted, real = before.model.predict_samples(seen["samples"])
-    generator_losses(predicted, real, 4, before.discriminator, before.settings)["generator"].backward()
+    predicted, real, _ = rehearsal = before.model.predict_samples(seen["samples"])
+    generator_losses(rehearsal, before.discriminator, before.settings)["generator"].backward()
     torch.testing.assert_close(seen["gradients"][0], gradients(before.model.parameters()))
     before.zero_grad()
-    discriminator_loss(before.discriminator(real[0]), before.discriminator(predicted.frames[0].detach())).backward()
+    discriminator_loss(before.discriminator(real[0]), before.discriminator(predicted[0].detach())).backward()
     torch.testing.assert_close(seen["gradients"][1], gradients(before.discriminator.parameters()))
 
 

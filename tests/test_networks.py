@@ -72,7 +72,7 @@ def test_training_sample_encodes_five_frames_for_two_predictions():
     model = TransAnomaly(**TINY_PAPER).model
     samples = torch.rand(3, 6, 3, 32, 32)
     counts = count_encoded(model)
-    (predicted, _), real = model.predict_samples(samples)
+    predicted, real, _ = model.predict_samples(samples)
     assert sum(counts) == 3 * 5
     signed = samples * 2 - 1
     torch.testing.assert_close(predicted[0], model.generator(signed[:, 0:4]))
@@ -84,8 +84,7 @@ def test_training_sample_encodes_five_frames_for_two_predictions():
 @torch.no_grad()
 def test_consecutive_clips_are_encoded_once_and_score_as_they_do_alone(preset, settings):
     model = TransAnomaly(preset, **settings).model
-    for head in filter(None, (model.generator.head, model.generator.pace_head)):
-        torch.nn.init.normal_(head.weight, std=0.1)
+    torch.nn.init.normal_(model.generator.head.weight, std=0.1)
     clips = torch.cat([clips_of(torch.rand(11, 3, 40, 50)), torch.rand(1, 5, 3, 40, 50)])
     alone = [model.compare_clips(clip[None]) for clip in clips]
     counts, history = count_encoded(model), History()
@@ -99,7 +98,7 @@ def test_consecutive_clips_are_encoded_once_and_score_as_they_do_alone(preset, s
 @given(st.integers(5, 150), st.integers(5, 150), st.sampled_from([1, 3]))
 def test_resize_is_box_pooling_then_bilinear(height, width, channels):
     frame = np.random.default_rng(height).integers(0, 256, (height, width, 3), dtype=np.uint8)
-    down, across = -(-height // 32), -(-width // 32)
+    down, across = max(1, height // 16), max(1, width // 16)
     rows, columns = height // down, width // across
     boxes = frame[: rows * down, : columns * across].reshape(rows, down, columns, across, 3).mean(axis=(1, 3))
     expected = cv2.resize(boxes / 255, (16, 16))

@@ -71,8 +71,8 @@ def test_identical_normal_scores_do_not_alarm():
 
 def test_motion_is_judged_against_what_is_usual_at_each_place():
     def moving(far, near):
-        flow = torch.zeros(1, 2, 64, 64)
-        flow[:, 0, :16], flow[:, 0, 48:] = far, near
+        flow = torch.zeros(1, 2, 2, 64, 64)
+        flow[:, :, 0, :16], flow[:, :, 0, 48:] = far, near
         return comparison_of(torch.zeros(1, 1, 256, 256), flow)
 
     processor = MotionPostProcessor()

@@ -36,9 +36,9 @@ def test_training_on_the_demo_scene_clearly_beats_no_training():
         return engine().test(model, datamodule=DemoScene())[0]["image_AUROC"]
 
     seed_everything(0)
-    model = TransAnomaly("fast", image_size=128, fold=2, widths=(16, 24, 32), dim=32, visualizer=False)
+    model = TransAnomaly("fast", image_size=128, visualizer=False)
     untrained = auroc(model)
-    fit(DemoScene(), 250, model)
+    fit(DemoScene(), 200, model)
     assert auroc(model) > max(0.9, untrained + 0.1)
 
 

@@ -19,7 +19,7 @@ from .data import Reading
 from .data.normal import NormalFootage
 from .errors import UsageError
 from .export import ExportMethods
-from .loss import discriminator_loss, generator_losses, with_sped_up_copies
+from .loss import discriminator_loss, generator_losses
 from .metrics import default_evaluator
 from .networks import PatchDiscriminator
 from .post_processor import CalibratedPostProcessor, build_post_processor
@@ -117,7 +117,6 @@ class TransAnomaly(ExportMethods, AnomalibModule):
     ) -> None:
         arguments = locals()
         given = {field.name: arguments[field.name] for field in fields(Settings) if arguments[field.name] is not None}
-        host.quieten_command_line()
         # The resize is part of the torch model, so that it is the same in every export.
         super().__init__(pre_processor=False, post_processor=False, evaluator=evaluator, visualizer=visualizer)
         if post_processor is not True and not isinstance(post_processor, CalibratedPostProcessor):
@@ -126,7 +125,8 @@ class TransAnomaly(ExportMethods, AnomalibModule):
         self.automatic_optimization = False
         self._history = History()
         self._clipping: tuple[float, str] | None = None
-        self._build(resolve(preset, self.overrides))
+        with host.brief_errors():
+            self._build(resolve(preset, self.overrides))
 
     def _build(self, settings: Settings) -> None:
         self.settings = settings
@@ -221,14 +221,14 @@ class TransAnomaly(ExportMethods, AnomalibModule):
 
         with self.toggled_optimizer(generator_optimizer):
             with training.autocast(self.device, enabled=self._autocasts):
-                predicted, real = self.model.predict_samples(with_sped_up_copies(batch.image, self.settings))
-                losses = generator_losses(predicted, real, size, self.discriminator, self.settings)
+                rehearsal = self.model.predict_samples(batch.image)
+                losses = generator_losses(rehearsal, self.discriminator, self.settings)
             self._descend(losses["generator"], generator_optimizer)
         self.model.trained_steps += 1
 
         if self.discriminator is not None:
             with training.autocast(self.device, enabled=self._autocasts):
-                frames = torch.cat([part[:targets, :size].detach() for part in (real, predicted.frames)])
+                frames = torch.cat([part[:targets].detach() for part in (rehearsal.real, rehearsal.predicted)])
                 losses["discriminator"] = discriminator_loss(*self.discriminator(frames.flatten(0, 1)).chunk(2))
             self._descend(losses["discriminator"], host.uncounted(others[0]))
 
@@ -307,6 +307,12 @@ class TransAnomaly(ExportMethods, AnomalibModule):
 
     # Checkpoints
 
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """Load a checkpoint without running any code in it, whatever ``Engine.export`` asks for."""
+        checkpoints.read_checkpoint(checkpoint_path)
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs | {"weights_only": True})
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Save the weights calibrated, with their settings, and on the CPU so that any machine opens them."""
         super().on_save_checkpoint(checkpoint)
@@ -317,7 +323,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Become the saved model, with the user's other flags applied on top."""
-        saved = checkpoints.saved_settings(checkpoint, getattr(self._trainer, "ckpt_path", None) or "The checkpoint")
+        saved = checkpoints.saved_settings(checkpoint, "The checkpoint")
         if host.is_second_half_of_train() and self.trainer.state.fn != "fit":
             checkpoint["state_dict"] = self.state_dict()
             return

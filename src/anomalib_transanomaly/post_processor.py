@@ -1,6 +1,5 @@
 """From a frame's error map to its calibrated score."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .calibration import alarm_threshold
-from .networks.flow import box_blur
+from .networks.filters import Mean, Stretch, filtered
 from .presets import Settings
 from .torch_model import Comparison, decibels
 
@@ -32,20 +31,18 @@ def _squash(excess_db: Tensor) -> Tensor:
     return 0.5 + 0.5 * excess_db / (_SCALE_DB + excess_db.abs())
 
 
-def _local_mean(cells: Tensor) -> Tensor:
-    side = min(_LOCAL_WINDOW, int(cells.shape[-1]))
-    return nn.functional.conv2d(cells, torch.full((1, 1, side, side), 1 / side**2, device=cells.device))
+def _local_window(error: Tensor) -> Mean:
+    return Mean(min(_LOCAL_WINDOW, int(error.shape[-1]) // _CELL))
 
 
 def _local_error(error: Tensor) -> Tensor:
     """Average the cells' RMS errors over windows, so that a whole object outweighs a few bad pixels."""
-    return _local_mean(nn.functional.avg_pool2d(error, _CELL).sqrt())
+    return filtered(filtered(error, Mean(_CELL, _CELL)).sqrt(), _local_window(error))
 
 
 def window_errors(error: Tensor, size: int, stride: int) -> Tensor:
     """Return the mean of every window, (B, 1, rows, columns)."""
-    cell = math.gcd(size, stride)
-    return nn.functional.avg_pool2d(nn.functional.avg_pool2d(error, cell), size // cell, stride // cell)
+    return filtered(error, Mean(size, stride))
 
 
 def worst_windows(error: Tensor, size: int, stride: int, count: int) -> list[tuple[int, int, int, int]]:
@@ -101,14 +98,12 @@ class CalibratedPostProcessor(nn.Module, ABC):
         with torch.autocast(error.device.type, enabled=False):
             raw_map = self.raw_map(comparison)
             raw_score = self.raw_score(error, raw_map)
-            anomaly_map = nn.functional.interpolate(
-                _squash(raw_map - thresholds[1]), scale_factor=float(_CELL), mode="bilinear"
-            )
-            margin = (int(error.shape[-1]) - int(anomaly_map.shape[-1])) // 2  # no window is centred there
+            size = int(error.shape[-1])
+            margin = (size - _CELL * int(raw_map.shape[-1])) // 2  # no window is centred there
             return Scores(
                 score=_squash(raw_score - thresholds[0]),
                 psnr=-decibels(error.mean(dim=(1, 2, 3))),
-                anomaly_map=nn.functional.pad(anomaly_map, [margin] * 4, mode="replicate"),
+                anomaly_map=filtered(_squash(raw_map - thresholds[1]), Stretch(size, margin)),
                 raw_score=raw_score,
             )
 
@@ -185,8 +180,8 @@ class MotionPostProcessor(CalibratedPostProcessor):
     _EMPHASIS = 4  # a window counts towards "usual" by this power of its cue
     _SPREAD_CELLS = 3.0
     _FAR_WEIGHT = 3e-4
-    _ERROR_WEIGHT = 0.4
-    _DB_PER_LOGIT = 0.25
+    _ERROR_WEIGHT = 0.6
+    _DB_PER_LOGIT = 0.35
     _MAX_LOGIT = 8.0  # on an easy scene the logits grow without bound, and would drown the other cues
     _LEAST_USUAL = (1 / 255, 0.05)  # an error of a grey level, and pixels a frame: less is noise
 
@@ -200,9 +195,8 @@ class MotionPostProcessor(CalibratedPostProcessor):
         raw_map = decibels((speed + self._ERROR_WEIGHT * error).square())
         if (pace := comparison.pace) is None:
             return raw_map
-        if (cells := int(comparison.error.shape[-1]) // _CELL) != pace.shape[-1]:
-            pace = nn.functional.interpolate(pace, (cells, cells), mode="bilinear")
-        return raw_map + self._DB_PER_LOGIT * _local_mean(pace).clamp(-self._MAX_LOGIT, self._MAX_LOGIT)
+        pace = filtered(pace, Stretch(int(comparison.error.shape[-1]) // _CELL), _local_window(comparison.error))
+        return raw_map + self._DB_PER_LOGIT * pace.clamp(-self._MAX_LOGIT, self._MAX_LOGIT)
 
     def raw_score(self, error: Tensor, raw_map: Tensor) -> Tensor:  # noqa: ARG002
         """Return the worst place's."""
@@ -226,8 +220,10 @@ class MotionPostProcessor(CalibratedPostProcessor):
         if comparison.flow is None:
             raise ValueError("Motion scoring needs a model that measures optical flow")
         # Averaging vectors before taking their length cancels swinging limbs and keeps travel.
-        speed = box_blur(comparison.flow, 3).square().sum(dim=1, keepdim=True).sqrt()
-        return torch.cat([_local_error(comparison.error), _local_mean(speed)], dim=1)
+        x, y = filtered(comparison.flow.flatten(1, 2), Mean(3, padding=1)).unflatten(1, (2, 2)).unbind(2)
+        earlier, later = filtered((x * x + y * y).sqrt(), _local_window(comparison.error)).split(1, dim=1)
+        # A frame that the camera dropped speeds up only one half of the clip.
+        return torch.cat([_local_error(comparison.error), torch.minimum(earlier, later)], dim=1)
 
 
 def build_post_processor(settings: Settings) -> CalibratedPostProcessor:

@@ -66,8 +66,8 @@ class Settings:
         for name in ("learning_rate", "discriminator_learning_rate"):
             if (rate := getattr(self, name)) is not None and not 0 < rate < math.inf:
                 self._refuse(name, "must be above 0")
-        if self.pace_weight and self.predictions_per_sample < 2:
-            self._refuse("targets_per_sample", "the pace loss needs 2 or more, to see what moves")
+        if self.pace_weight and self.predictions_per_sample < CONTEXT:
+            self._refuse("targets_per_sample", "the pace loss needs 4 or more, to play a context at double speed")
         check_rate(self.false_alarm_rate)
         self._check_sizes()
         if not any(getattr(self, name) for name in _LEAST if name.endswith("_weight")):
@@ -96,9 +96,8 @@ class Settings:
 
     @property
     def sample_length(self) -> int:
-        """The frames in a training sample. The pace loss needs enough to play them at double speed."""
-        played = CONTEXT + self.predictions_per_sample
-        return 2 * played - 1 if self.pace_weight else played
+        """The frames in a training sample."""
+        return CONTEXT + self.predictions_per_sample
 
     def scorer(self) -> tuple[object, ...]:
         """Return the values that raw scores depend on, besides the weights."""
@@ -127,21 +126,22 @@ PRESETS = {
     "fast": Settings(
         channels=1,
         fold=4,
-        widths=(32, 32, 48),
+        widths=(32, 32, 32),
         skip_kernel=1,
-        dim=48,
+        dim=32,
         num_heads=2,
         mlp_ratio=2.0,
         spatial_depth=1,
         predict_change=True,
         discriminator_widths=(16, 32, 32),
+        intensity_weight=10.0,  # keeps the gradients well above Adam's epsilon
         gradient_weight=0.0,
         difference_weight=0.0,
         adversarial_weight=0.0,
-        pace_weight=0.005,
-        iterations=1500,
+        pace_weight=0.1,
+        iterations=1000,
         batch_size=2,
-        targets_per_sample=2,
+        targets_per_sample=4,
         learning_rate=2e-3,
         schedule="linear",
         scoring="motion",

@@ -7,7 +7,7 @@ _LUMA = (0.299, 0.587, 0.114)
 
 
 class Resize(nn.Module):
-    """Box-averages by a whole factor until a side is at most twice ``size``, then interpolates bilinearly.
+    """Box-averages by the whole factor between a side and ``size``, then interpolates bilinearly.
 
     Every pixel counts, as with antialiasing, but unlike torch's antialiasing it survives export and costs little.
     """
@@ -25,27 +25,27 @@ class Resize(nn.Module):
             return frames
         with torch.autocast(frames.device.type, enabled=False):
             pixels = frames.permute(0, 2, 3, 1)  # (N, H, W, 3), the order in which decoders leave them
-            count, height, width = pixels.shape[:3]
-            down, across = ((side + 2 * self.size - 1) // (2 * self.size) for side in (height, width))
-            rows, columns = height // down, width // across
-            # Rows first: they are contiguous, and a large frame is small before it becomes floats.
-            if is_traced:
-                pixels = pixels[:, : rows * down].reshape(count, rows, down, -1).float().sum(dim=2)
-            elif down > 1:
-                pixels = sum(
-                    (pixels[:, row : rows * down : down] for row in range(1, down)),
-                    _widen(pixels[:, : rows * down : down]),
-                )
-            pixels = pixels.reshape(count, rows, width, -1).float()
+            down, across = (_at_least_one(side // self.size) for side in pixels.shape[1:3])
+            # Sums along an outer axis vectorise, so the rows go first and the columns after a transposition.
+            planes = _box_sum(pixels, down).permute(0, 2, 3, 1)  # (N, W, 3, rows)
             if self.channels == 1:
-                pixels = pixels @ torch.tensor(_LUMA, device=frames.device)[:, None]
-            if is_traced or across > 1:
-                pixels = (
-                    pixels[:, :, : columns * across].reshape(count, rows, columns, across, self.channels).sum(dim=3)
-                )
-            small = nn.functional.interpolate(pixels.permute(0, 3, 1, 2), (self.size, self.size), mode="bilinear")
-            return small * scale / (down * across)
+                planes = torch.tensor([_LUMA], device=frames.device) @ planes
+            planes = _box_sum(planes, across).permute(0, 2, 1, 3)  # (N, channels, columns, rows)
+            small = nn.functional.interpolate(planes, (self.size, self.size), mode="bilinear")
+            return small.transpose(2, 3).contiguous() * (scale / (down * across))
 
 
-def _widen(pixels: Tensor) -> Tensor:
-    return pixels if pixels.is_floating_point() else pixels.short()
+def _at_least_one(factor: int) -> int:
+    return factor + 1 // (factor + 1)  # a trace would freeze the choice that max() makes
+
+
+def _box_sum(pixels: Tensor, factor: int) -> Tensor:
+    """Sum each ``factor`` neighbours along axis 1, as floats, dropping the few that are left over."""
+    count, length, *rest = pixels.shape
+    boxes = pixels[:, : length // factor * factor].reshape(count, length // factor, factor, -1)
+    if torch.jit.is_tracing():
+        sums = boxes.float().sum(dim=2)
+    else:  # a large frame is small before it becomes floats
+        first, *others = boxes.unbind(2)
+        sums = sum(others, first.short() if others and first.dtype == torch.uint8 else first).float()
+    return sums.reshape(count, length // factor, *rest)

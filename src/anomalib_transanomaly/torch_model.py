@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from anomalib.data import InferenceBatch
 from torch import Tensor, nn
 
 from .errors import UsageError
-from .networks import Encoding, Generator, OpticalFlow, Prediction
+from .networks import Encoding, Generator, OpticalFlow
+from .networks.flow import channel_mean
 from .presets import CLIP_LENGTH, CONTEXT, Settings
 from .resize import Resize
 
@@ -28,7 +29,7 @@ class Comparison(NamedTuple):
     Attributes:
         prediction: (B, C, H, W), in [0, 1].
         error: Squared, averaged over channels: (B, 1, H, W).
-        flow: The mean motion over each clip, (B, 2, H / 4, W / 4), if the model measures it.
+        flow: The mean motion in each half of each clip, (B, 2, 2, H / 4, W / 4), if the model measures it.
         pace: The logits (B, 1, h, w) that each place looks sped up, if the model judges it.
     """
 
@@ -36,6 +37,20 @@ class Comparison(NamedTuple):
     error: Tensor
     flow: Tensor | None = None
     pace: Tensor | None = None
+
+
+class Rehearsal(NamedTuple):
+    """What the losses need of a batch of samples. Frames lie in [-1, 1].
+
+    Attributes:
+        predicted: Consecutive frames, (T, B, C, H, W).
+        real: The frames that they predict.
+        paces: If the model judges pace: its logits and the last change of each context, at normal and double speed.
+    """
+
+    predicted: Tensor
+    real: Tensor
+    paces: Sequence[tuple[Any, Tensor]] = ()
 
 
 @dataclass
@@ -54,13 +69,10 @@ def _signed(frames: Tensor) -> Tensor:
     return frames * 2 - 1
 
 
-def sliding_context(encoding: Encoding, streams: int = 1) -> list[Encoding]:
-    """From consecutive frames, time-major over ``streams``, cut the context of every prediction that they allow.
-
-    ``encoding`` ends just before the last frame to predict.
-    """
-    ends = [(age * streams, (age + 1 - CONTEXT) * streams or None) for age in range(CONTEXT)]
-    return [[part[start:stop] for part in encoding] for start, stop in ends]
+def sliding_context(encoding: Encoding, streams: int = 1, speed: int = 1) -> list[Encoding]:
+    """From consecutive frames, time-major over ``streams``, cut every context of four frames ``speed`` apart."""
+    step = streams * speed
+    return [[part[age * step : (age + 1 - CONTEXT) * step or None] for part in encoding] for age in range(CONTEXT)]
 
 
 def split_run(encoding: Encoding) -> list[Encoding]:
@@ -121,13 +133,18 @@ class TransAnomalyModel(nn.Module):
         error = self.compare_clips(clips).error
         return InferenceBatch(pred_score=decibels(error.mean(dim=(1, 2, 3))), anomaly_map=error)
 
-    def predict_samples(self, samples: Tensor) -> tuple[Prediction, Tensor]:
-        """Return what is predicted of samples (B, T, C, H, W) and their real frames, in [-1, 1], all (T - 4, B, ...)."""
+    def predict_samples(self, samples: Tensor) -> Rehearsal:
+        """Predict every frame of samples (B, T, C, H, W) from the fifth on, encoding each frame once."""
         batch = len(samples)
         frames = _signed(self.resize(samples.transpose(0, 1).flatten(0, 1)))  # (T B, C, H, W)
-        predicted = self.generator.predict(sliding_context(self.generator.encode(frames[:-batch]), batch))
-        by_time = (None if part is None else part.unflatten(0, (-1, batch)) for part in predicted)
-        return Prediction._make(by_time), frames[CONTEXT * batch :].unflatten(0, (-1, batch))
+        encoding = self.generator.encode(frames[:-batch])
+        context = sliding_context(encoding, batch)
+        paces = []
+        if self.generator.pace_head is not None:
+            for played in (context, sliding_context(encoding[:2], batch, speed=2)):
+                paces.append((self.generator.judge_pace(played), played[-1][0] - played[-2][0]))
+        predicted, real = self.generator.predict(context), frames[CONTEXT * batch :]
+        return Rehearsal(predicted.unflatten(0, (-1, batch)), real.unflatten(0, (-1, batch)), paces)
 
     def encode(self, frames: Tensor, previous: Tensor) -> Encoding:
         """Encode resized frames. ``previous`` holds the frame ``preceding`` each."""
@@ -142,11 +159,12 @@ class TransAnomalyModel(nn.Module):
         """Predict frames from the encodings of the four before each, and compare."""
         flow = None
         if self.flow is not None:
-            flow = torch.stack([encoding[-1] for encoding in (*context[1:], target)]).mean(dim=0)
+            first, second, third, fourth = (encoding[-1] for encoding in (*context[1:], target))
+            flow = torch.stack([first + second, third + fourth], dim=1) / 2
             context = [encoding[:-1] for encoding in context]
-        predicted, pace = self.generator.predict(context)
-        error = (predicted - target[0]).square().mean(dim=1, keepdim=True) / 4
-        return Comparison((predicted + 1) / 2, error, flow, pace)
+        predicted = self.generator.predict(context)
+        error = channel_mean((predicted - target[0]).square() / 4)
+        return Comparison((predicted + 1) / 2, error, flow, self.generator.judge_pace(context))
 
     def encode_run(self, frames: Tensor, history: Sequence[Encoding] = ()) -> Encoding:
         """Encode consecutive resized frames that follow ``history``."""

@@ -1,7 +1,7 @@
 """A generated camera, for trying the model without a download."""
 
 import csv
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -15,41 +15,15 @@ from .video_folder import VideoFolder
 _WIDTH, _HEIGHT, _RATE, _LENGTH = 320, 240, 10, 120
 _NORMAL_VIDEOS = 6
 _ANOMALIES = ("wrong_way", "running", "staggering", "wrong_way")
-_LANES = ((70, 1), (120, -1), (170, 1))  # height and direction
 _ANOMALY_FRAMES = range(40, 80)
-
-
-@dataclass(frozen=True)
-class _Walker:
-    x: float
-    y: float
-    speed: float
-    colour: tuple[int, ...]
-    sway: float = 0
-
-    def draw(self, image: np.ndarray, frame: int, colour: tuple[int, ...] | None = None) -> None:
-        x = (self.x + self.speed * frame) % (_WIDTH + 40) - 20
-        y = self.y + self.sway * (frame % 2)
-        # Sixteenths of a pixel, so that motion is smooth.
-        cv2.ellipse(
-            image,
-            (round(16 * x), round(16 * y)),
-            (16 * 7, 16 * 13),
-            0,
-            0,
-            360,
-            colour or self.colour,
-            -1,
-            cv2.LINE_AA,
-            4,
-        )
-        cv2.circle(image, (round(16 * x), round(16 * (y - 17))), 16 * 5, colour or (60, 45, 40), -1, cv2.LINE_AA, 4)
+_LANES = (45, 95, 145, 195)
+_SUBPIXEL_BITS = 4
 
 
 class DemoScene(VideoFolder):
-    """Figures that walk along three one-way lanes. In each test video one runs, staggers or goes the wrong way.
+    """Figures that walk to the right along four lanes. In each test video one turns back, runs or staggers.
 
-    The wrong-way figure moves and looks like the others, so only a model that has learnt the lanes can find it.
+    The figure that turns back keeps its look and its speed, so only a model that has learnt the scene can find it.
 
     Args:
         root: Where the videos are written, the first time.
@@ -84,41 +58,46 @@ class DemoScene(VideoFolder):
 def _ground(rng: np.random.Generator) -> Image:
     texture = cv2.resize(rng.normal(0, 5, (30, 40)), (_WIDTH, _HEIGHT), interpolation=cv2.INTER_CUBIC)
     ground = np.full((_HEIGHT, _WIDTH, 3), (120.0, 150.0, 110.0))
-    for y, _ in _LANES:
+    for y in _LANES:
         ground[y - 24 : y + 20] = (190, 185, 175)
     return (ground + texture[..., None]).astype(np.uint8)
 
 
-def _walker(rng: np.random.Generator, lane: int, x: float) -> _Walker:
-    y, direction = _LANES[lane]
-    colour = tuple(rng.integers(20, 110, 3).tolist())
-    return _Walker(x, y + rng.uniform(-3, 3), direction * rng.uniform(1.8, 2.2), colour)
+def _walk(rng: np.random.Generator, lane: int, anomaly: str | None) -> np.ndarray:
+    """Return a figure's x and y in every frame. An anomalous one is mid-picture halfway through its anomaly."""
+    steps = np.tile([rng.uniform(1.6, 2.4), 0], (_LENGTH, 1))
+    if anomaly == "staggering":
+        steps[_ANOMALY_FRAMES, 1] = np.resize([2, -2], len(_ANOMALY_FRAMES))
+    elif anomaly:
+        steps[_ANOMALY_FRAMES] *= -1 if anomaly == "wrong_way" else 2.5
+    path = steps.cumsum(axis=0)
+    path += (_WIDTH / 2 - path[_LENGTH // 2, 0] if anomaly else rng.uniform(0, _WIDTH), lane + rng.uniform(-3, 3))
+    path[:, 0] = (path[:, 0] + 20) % (_WIDTH + 40) - 20
+    return path
+
+
+def _draw(image: np.ndarray, place: np.ndarray, colour: list[int]) -> None:
+    for offset, axes in (((0, 0), (7, 13)), ((0, -17), (5, 5))):
+        centre, radii = (
+            np.round(np.multiply(v, 2**_SUBPIXEL_BITS)).astype(int).tolist() for v in (place + offset, axes)
+        )
+        cv2.ellipse(image, centre, radii, 0, 0, 360, colour, cv2.FILLED, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 def _film(
     path: Path, ground: Image, rng: np.random.Generator, anomaly: str | None = None, masks: Path | None = None
 ) -> None:
-    walkers = [_walker(rng, lane, x + rng.uniform(0, 90)) for lane in range(len(_LANES)) for x in (0, 180)]
-    odd = walkers[0]
-    if anomaly:
-        odd = _unusual(_walker(rng, int(rng.integers(len(_LANES))), 0), anomaly)
+    walks = [_walk(rng, lane, None if at else anomaly) for at, lane in enumerate(rng.permutation(_LANES))]
+    colours = rng.integers(20, 110, (len(walks), 3)).tolist()
     for folder in filter(None, (path.parent, masks)):
         folder.mkdir(parents=True, exist_ok=True)
     with VideoWriter(path, _RATE) as writer:
         for frame in range(_LENGTH):
             image, mask = ground.copy(), np.zeros((_HEIGHT, _WIDTH), np.uint8)
-            for walker in walkers:
-                walker.draw(image, frame)
-            if anomaly and frame in _ANOMALY_FRAMES:
-                odd.draw(image, frame)
-                odd.draw(mask, frame, (255,))
+            for walk, colour in zip(walks, colours, strict=True):
+                _draw(image, walk[frame], colour)
             writer.write(image)
             if masks:
+                if frame in _ANOMALY_FRAMES:
+                    _draw(mask, walks[0][frame], [255])
                 (masks / f"{frame:03d}.png").write_bytes(cv2.imencode(".png", mask)[1].tobytes())
-
-
-def _unusual(walker: _Walker, anomaly: str) -> _Walker:
-    """Return the walker changed, and placed mid-picture halfway through the anomaly."""
-    speed = walker.speed * {"wrong_way": -1, "running": 2.5, "staggering": 1}[anomaly]
-    x = _WIDTH / 2 + 20 - speed * (_ANOMALY_FRAMES.start + len(_ANOMALY_FRAMES) / 2)
-    return replace(walker, x=x, speed=speed, sway=4 if anomaly == "staggering" else 0)

@@ -4,9 +4,9 @@ Each one changes only the objects that come with a TransAnomaly model.
 """
 
 from .command_line import (
+    brief_errors,
     export_call,
     is_second_half_of_train,
-    quieten_command_line,
     typed_flag,
 )
 from .discovery import register
@@ -17,9 +17,9 @@ __all__ = [
     "adapt",
     "apply_budget",
     "as_footage",
+    "brief_errors",
     "export_call",
     "is_second_half_of_train",
-    "quieten_command_line",
     "register",
     "take_gradient_clipping",
     "typed_flag",

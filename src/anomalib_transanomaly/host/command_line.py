@@ -3,6 +3,8 @@
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -54,21 +56,24 @@ def export_call() -> dict[str, Any]:
     return dict(frame.f_locals) if frame else {}
 
 
-def quieten_command_line() -> None:
-    """The ``anomalib`` command prints pages of traceback for any error; a user's mistake needs one line."""
+@contextmanager
+def brief_errors() -> Iterator[None]:
+    """Make the ``anomalib`` command report a user's mistake in one line, here and from now on, not in pages."""
     if _caller("AnomalibCLI.instantiate_classes") is None or _caller("main") is None:
+        yield
         return
     for message in _MISLEADING_WARNINGS:
         warnings.filterwarnings("ignore", message)
     print_traceback = sys.excepthook
 
     def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, UsageError | VideoError):
-            cause = cause.__cause__
-        if cause is None:
-            print_traceback(kind, error, trace)
+        if isinstance(error, UsageError | VideoError):
+            print(f"Error: {error}", file=sys.stderr)
         else:
-            print(f"Error: {cause}", file=sys.stderr)
+            print_traceback(kind, error, trace)
 
     sys.excepthook = report
+    try:
+        yield
+    except UsageError as error:  # the parser would bury it in an error of its own
+        sys.exit(f"Error: {error}")

@@ -7,10 +7,12 @@ from anomalib.data import PredictDataset
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
 from lightning.pytorch.core.optimizer import LightningOptimizer
+from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.trainer.states import TrainerFn
 from torch.utils.data import DataLoader
 
+from anomalib_transanomaly.checkpoint import read_checkpoint
 from anomalib_transanomaly.data import VideoFile
 from anomalib_transanomaly.errors import UsageError
 
@@ -32,6 +34,8 @@ def adapt(trainer: Trainer, model: LightningModule) -> None:
             raise UsageError("--trainer.accumulate_grad_batches cannot serve two optimisers; raise --model.batch_size")
         if typed_flag(trainer, "trainer.num_sanity_val_steps") is None:
             trainer.num_sanity_val_steps = 0  # setup has checked the data, and decoding would delay the first step
+    if type(trainer.strategy.checkpoint_io).__name__ == "AnomalibCheckpointIO":
+        trainer.strategy.checkpoint_io = _CheckedIO()
     if isinstance(trainer.strategy, DDPStrategy):
         # Each of the two backward passes leaves the other network's weights unused.
         trainer.strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
@@ -39,6 +43,13 @@ def adapt(trainer: Trainer, model: LightningModule) -> None:
     if config_saver(trainer) and trainer.state.fn == TrainerFn.PREDICTING:
         trainer.predict_loop.return_predictions = False  # the command would keep every frame, and then drop them all
         trainer.callbacks.append(_FailOnUnreadVideo())  # type: ignore[attr-defined]
+
+
+class _CheckedIO(TorchCheckpointIO):
+    """``Engine.train`` and ``validate`` run the code in a checkpoint, and no command names a damaged one."""
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(path)
 
 
 class _FailOnUnreadVideo(Callback):

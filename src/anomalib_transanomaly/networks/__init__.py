@@ -2,6 +2,6 @@
 
 from .discriminator import PatchDiscriminator
 from .flow import OpticalFlow
-from .generator import Encoding, Generator, Prediction
+from .generator import Encoding, Generator
 
-__all__ = ["Encoding", "Generator", "OpticalFlow", "PatchDiscriminator", "Prediction"]
+__all__ = ["Encoding", "Generator", "OpticalFlow", "PatchDiscriminator"]

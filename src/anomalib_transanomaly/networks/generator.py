@@ -1,7 +1,6 @@
 """The frame predictor: a U-Net with the two transformers at its narrowest point."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +13,6 @@ Encoding = list[Tensor]
 
 _PATCH = 2
 _CHANGE_SCALE = 0.25  # changes are small, and Adam's steps should be too
-_PACE_SCALE = 2.0  # and logits are large
-
-
-class Prediction(NamedTuple):
-    """Predicted frames (B, C, H, W), and the logits (B, 1, H / fold, W / fold) that their context was sped up."""
-
-    frames: Tensor
-    pace: Tensor | None
 
 
 class Generator(nn.Module):
@@ -85,19 +76,19 @@ class Generator(nn.Module):
             for coarser, width in zip([dim, *widths[:0:-1]], widths[::-1], strict=True)
         )
         self.head = nn.Conv2d(widths[0], channels * fold**2, 3, padding=1)
-        self.pace_head = nn.Conv2d(widths[0], 1, 3, padding=1) if judge_pace else None
+        self.pace_head = _pace_head(context * widths[0], widths[0]) if judge_pace else None
         if predict_change:
             self._start_from_no_change()
 
     def encode(self, frames: Tensor) -> Encoding:
-        """Encode frames (N, C, H, W) into themselves, their maps from fine to coarse, and their tokens."""
+        """Encode frames (N, C, H, W) into themselves, their maps (N, h, w, width) from fine to coarse, and their tokens."""
         folded = nn.functional.pixel_unshuffle(frames, self.fold) if self.fold > 1 else frames
         maps = self.encoder(_channels_last(folded))
         tokens = self.patch_projection(maps[-1]).flatten(2).transpose(1, 2)  # (N, positions, D)
-        return [frames, *maps, tokens]
+        return [frames, *(level.permute(0, 2, 3, 1) for level in maps), tokens]
 
-    def predict(self, context: Sequence[Encoding]) -> Prediction:
-        """Predict from the encodings of the frames before them, oldest first."""
+    def predict(self, context: Sequence[Encoding]) -> Tensor:
+        """Predict frames (B, C, H, W) from the encodings of the frames before them, oldest first."""
         frames, *maps, tokens = (list(parts) for parts in zip(*context, strict=True))
         predicted = self.spatial(self.temporal(torch.stack(tokens, dim=2)))  # (B, positions, D)
         features = predicted.transpose(1, 2).unflatten(2, (self.grid, self.grid))  # (B, D, h, w)
@@ -106,14 +97,17 @@ class Generator(nn.Module):
         output = self.head(features).float()
         if self.fold > 1:
             output = nn.functional.pixel_shuffle(output, self.fold)
-        return Prediction(
-            frames=frames[-1] + _CHANGE_SCALE * output if self.predict_change else output.tanh(),
-            pace=None if self.pace_head is None else _PACE_SCALE * self.pace_head(features).float(),
-        )
+        return frames[-1] + _CHANGE_SCALE * output if self.predict_change else output.tanh()
+
+    def judge_pace(self, context: Sequence[Encoding]) -> Tensor | None:
+        """Return the logits (B, 1, h, w) that each place of a context is sped up, if there is a head for it."""
+        if self.pace_head is None:
+            return None
+        return self.pace_head(torch.cat([encoding[1] for encoding in context], dim=-1).permute(0, 3, 1, 2)).float()
 
     def forward(self, frames: Tensor) -> Tensor:
         """Predict the frame (B, C, H, W) that follows frames (B, context, C, H, W)."""
-        return self.predict([self.encode(frame) for frame in frames.unbind(1)]).frames
+        return self.predict([self.encode(frame) for frame in frames.unbind(1)])
 
     def _start_from_no_change(self) -> None:
         for module in self.modules():
@@ -121,8 +115,18 @@ class Generator(nn.Module):
                 # Torch's default shrinks the signal at every layer, which a few minutes of training cannot undo.
                 nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
                 nn.init.zeros_(module.bias)
-        for head in filter(None, (self.head, self.pace_head)):
-            nn.init.zeros_(head.weight)
+        nn.init.zeros_(self.head.weight)
+
+
+def _pace_head(channels: int, width: int) -> nn.Sequential:
+    """It sees little of the finest maps only: from a wider view it would copy the verdict of a figure's neighbours."""
+    return nn.Sequential(
+        nn.Conv2d(channels, width, 2, stride=2),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(width, width, 3, padding=1),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(width, 1, 1),
+    )
 
 
 def _channels_last(maps: Tensor) -> Tensor:

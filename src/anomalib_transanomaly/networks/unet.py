@@ -44,6 +44,6 @@ class DecoderStage(nn.Module):
         self.merge = _double_conv(2 * width, width)
 
     def forward(self, coarse: Tensor, context_maps: list[Tensor]) -> Tensor:
-        """Return (B, width, 2h, 2w) from ``coarse`` (B, in_channels, h, w)."""
-        skip = self.skip(torch.cat(context_maps, dim=1))
+        """Return (B, width, 2h, 2w) from ``coarse`` (B, in_channels, h, w) and maps (B, 2h, 2w, width)."""
+        skip = self.skip(torch.cat(context_maps, dim=-1).permute(0, 3, 1, 2))
         return self.merge(torch.cat([self.up(coarse), skip], dim=1))

@@ -59,11 +59,11 @@ class Decoder:
         # AVI stores no presentation times, so with reordered frames only the decoding times rise.
         self._clock = "dts" if stream.container.format.name == "avi" else "pts"
 
-    def first_stamp(self, packets: Iterable[av.Packet]) -> float | None:
+    def first_stamp(self, packets: Iterable[av.Packet | None]) -> float | None:
         """Return the timestamp of the first picture that decodes, in seconds."""
         return self._stamp(next(self._pictures(packets), None))
 
-    def frames(self, packets: Iterable[av.Packet], first_s: float = 0, skip_to_s: float = 0) -> Iterator[Frame]:
+    def frames(self, packets: Iterable[av.Packet | None], first_s: float = 0, skip_to_s: float = 0) -> Iterator[Frame]:
         """Yield the frames from ``skip_to_s`` on, given that the first picture is shown at ``first_s``."""
         time_s, last_stamp = first_s - self._interval_s, None
         for index, picture in enumerate(self._pictures(packets)):
@@ -83,7 +83,7 @@ class Decoder:
         ticks = getattr(picture, self._clock, None)
         return None if ticks is None else float(ticks * self._stream.time_base)
 
-    def _pictures(self, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame | None]:
+    def _pictures(self, packets: Iterable[av.Packet | None]) -> Iterator[av.VideoFrame | None]:
         """Yield None in place of each picture that does not decode, so that later ones keep their numbers."""
         started = False
         for packet in packets:

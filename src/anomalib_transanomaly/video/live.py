@@ -24,6 +24,7 @@ RECONNECT_S = 10.0
 _TIMEOUT_S = 10.0
 _RETRY_S = 0.5
 _BACKLOG_S = 1.0  # how far scoring may fall behind before frames are dropped
+_BACKLOG_BYTES = 256 * 2**20
 _MAX_STEP_FRAMES = 2.5  # one lost frame is jitter; more is a gap
 _SECRET_PARAMETER = re.compile(
     r"(?i)(?<=[?&;/])([\w-]*(?:pas|pwd|token|key|secret|auth|sig|user|usr|credential)[\w-]*=)[^&;]*"
@@ -77,7 +78,7 @@ class LiveSource:
         if self._connection.is_recording:  # a file behind a URL waits for us
             yield from self._connection.frames
             return
-        backlog = _Backlog(max(2 * self._burst, round(_BACKLOG_S * (self.rate or 30))), self._burst)
+        backlog = _Backlog(self._burst)
         threading.Thread(target=self._receive, args=(backlog,), daemon=True).start()
         try:
             yield from backlog
@@ -96,27 +97,26 @@ class LiveSource:
             backlog.end(None)
 
     def _across_reconnects(self) -> Iterator[Frame]:
+        """Yield the frames of one connection after another, on one clock."""
         connection: _Connection | None = self._connection
-        last_s, last_seen, failure = None, time.monotonic(), None
+        last: Frame | None = None
+        last_seen = time.monotonic()
         while connection is not None:
-            offset_s, failure = None, None
-            try:
-                for frame in connection.frames:
-                    resumed = offset_s is None and last_s is not None
-                    if offset_s is None:
-                        offset_s = 0.0 if last_s is None else last_s + time.monotonic() - last_seen
-                    last_s, last_seen = offset_s + (frame.time_s or 0), time.monotonic()
-                    yield replace(frame, time_s=round(last_s, 6), after_gap=frame.after_gap or resumed)
-            except VideoError as error:
-                failure = error
+            offset_s = None
+            for frame in connection.frames:
+                resumed = offset_s is None and last is not None
+                if offset_s is None:
+                    offset_s = (last.time_s or 0) + time.monotonic() - last_seen if last else 0.0
+                time_s = round(offset_s + (frame.time_s or 0), 6)
+                last, last_seen = replace(frame, time_s=time_s, after_gap=frame.after_gap or resumed), time.monotonic()
+                yield last
+            if last is None:
+                raise VideoError(f"{self.name}: gave no frames")
             if offset_s is not None:
                 logger.warning("%s: the source stopped; trying to reconnect for %g s", self.name, self._reconnect_s)
                 deadline = time.monotonic() + self._reconnect_s
-            elif last_s is None:
-                raise failure or VideoError(f"{self.name}: gave no frames")
             connection = self._reconnect(deadline)
-        if failure:
-            raise failure
+        logger.warning("%s: the source did not come back", self.name)
 
     def _reconnect(self, deadline: float) -> _Connection | None:
         while time.monotonic() < deadline and not self._stopped.wait(_RETRY_S):
@@ -136,15 +136,22 @@ class LiveSource:
         # MJPEG over HTTP carries no times: FFmpeg makes them up at 25 a second.
         timed = container.format.name not in {"mpjpeg", "mjpeg"}
 
+        is_recording = timed and bool(container.duration)
+
+        def packets() -> Iterator[av.Packet | None]:
+            try:
+                yield from container.demux(stream)
+            except av.FFmpegError as error:  # FFmpeg reports even a stream's orderly end as an error
+                yield None  # the decoder still holds frames
+                if is_recording:
+                    raise VideoError(f"{self.name}: cannot be read to its end ({error.strerror})") from None
+
         def frames() -> Iterator[Frame]:
             with container:
-                try:
-                    yield from Decoder(stream, rate, _MAX_STEP_FRAMES / rate).frames(container.demux(stream))
-                except av.FFmpegError as error:
-                    raise VideoError(f"{self.name}: the stream dropped ({error.strerror})") from None
+                yield from Decoder(stream, rate, _MAX_STEP_FRAMES / rate).frames(packets())
 
         if timed:
-            return _Connection(rate, frames(), is_recording=bool(container.duration))
+            return _Connection(rate, frames(), is_recording)
         return _Connection(None, _timed_on_arrival(frames()))
 
     def _connect_camera(self) -> _Connection:
@@ -157,7 +164,7 @@ class LiveSource:
                 for index in count():
                     received, bgr = camera.read()
                     if not received:
-                        raise VideoError(f"{self.name}: the camera stopped")
+                        return
                     yield Frame(index, None, cast("Image", cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)))
             finally:
                 camera.release()
@@ -176,22 +183,24 @@ def _timed_on_arrival(frames: Iterator[Frame]) -> Iterator[Frame]:
 
 
 class _Backlog:
-    """Frames waiting for the consumer. Past ``limit``, all but the newest ``burst`` lose their image."""
+    """Frames waiting for the consumer. Once it is behind, all but the newest ``burst`` lose their image."""
 
-    def __init__(self, limit: int, burst: int) -> None:
-        self._limit = limit
+    def __init__(self, burst: int) -> None:
         self._burst = burst
         self._dropped: list[Frame] = []
-        self._waiting: deque[Frame] = deque()
+        self._waiting: deque[tuple[float, Frame]] = deque()  # with their times of arrival
         self._ended = False
         self._error: Exception | None = None
         self._changed = threading.Condition()
 
     def put(self, frame: Frame) -> None:
         with self._changed:
-            self._waiting.append(frame)
-            while len(self._waiting) > self._limit:
-                self._dropped.append(replace(self._waiting.popleft(), image=None))
+            now = time.monotonic()
+            self._waiting.append((now, frame))
+            size = len(self._waiting) * (0 if frame.image is None else frame.image.nbytes)
+            if self._dropped or now - self._waiting[0][0] > _BACKLOG_S or size > _BACKLOG_BYTES:
+                while len(self._waiting) > self._burst:
+                    self._dropped.append(replace(self._waiting.popleft()[1], image=None))
             self._changed.notify()
 
     def end(self, error: Exception | None) -> None:
@@ -210,6 +219,4 @@ class _Backlog:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._ended)
             frames, self._dropped = self._dropped, []
-            while frames and len(self._waiting) > self._burst:  # behind already: jump to the present
-                frames.append(replace(self._waiting.popleft(), image=None))
-            return frames + [self._waiting.popleft() for _ in range(min(self._burst, len(self._waiting)))]
+            return frames + [self._waiting.popleft()[1] for _ in range(min(self._burst, len(self._waiting)))]

@@ -1,0 +1,96 @@
+"""Everything that needs a GPU to check. Run the three parts in order; the third resumes where it stopped.
+
+python benchmarks/gpu_checklist.py agreement datasets/ucsd datasets/avenue
+python benchmarks/gpu_checklist.py speed datasets/ucsd
+python benchmarks/gpu_checklist.py paper datasets/ucsd --scene UCSDped2 --minutes 8
+"""
+
+import csv
+import os
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from anomalib.data import UCSDped
+from anomalib.deploy import OpenVINOInferencer
+from anomalib.engine import Engine
+from jsonargparse import auto_cli
+from lightning.pytorch.callbacks import Timer
+from plain import Plain
+from timing import QUIET, Stopwatch
+
+from anomalib_transanomaly import TransAnomaly
+
+TOLERANCE_DB = {"32-true": 0.01, "bf16-mixed": 0.2, "16-mixed": 0.2}
+
+
+def anomalib(*arguments: object, gpu: bool) -> None:
+    """Run the stock command, with TF32 off."""
+    environment = os.environ | {"NVIDIA_TF32_OVERRIDE": "0"} | ({} if gpu else {"CUDA_VISIBLE_DEVICES": ""})
+    command = [Path(sys.executable).with_name("anomalib"), arguments[0], "--model=TransAnomaly", *arguments[1:]]
+    subprocess.run(list(map(str, command)), env=environment, check=True)
+
+
+def psnr_column(root: str, folder: str) -> np.ndarray:
+    """Read the PSNRs that a test wrote."""
+    with next(Path(root).rglob(f"{folder}/scores.csv")).open() as file:
+        return np.array([float(row["psnr"]) for row in csv.DictReader(file) if row["psnr"]])
+
+
+def agreement(ucsd: Path, avenue: Path, steps: int = 50) -> None:
+    """Train on CUDA in each precision, then test and export the checkpoint with the GPU hidden."""
+    lines = []
+    for (data, root), preset, precision in product(
+        {"UCSDped": ucsd, "Avenue": avenue}.items(), ("paper", "fast"), TOLERANCE_DB
+    ):
+        with TemporaryDirectory() as folder:
+            common = (f"--data={data}", f"--data.root={root}", f"--default_root_dir={folder}")
+            training = (f"--model.preset={preset}", f"--trainer.precision={precision}", f"--trainer.max_steps={steps}")
+            anomalib("train", *common, *training, "--trainer.accelerator=cuda", "--trainer.devices=1", gpu=True)
+            checkpoint = f"--ckpt_path={next(Path(folder).rglob('model.ckpt'))}"
+            anomalib("test", *common, checkpoint, "--trainer.limit_test_batches=1", gpu=False)
+            anomalib("export", checkpoint, "--export_type=openvino", f"--export_root={folder}", gpu=False)
+            inferencer = OpenVINOInferencer(Path(folder, "weights/openvino/model.xml"), "CPU")
+            runs = np.isfinite(inferencer.predict(np.zeros((5, 240, 360, 3), np.uint8)).pred_score).all()
+            on_cpu = psnr_column(folder, "test-2")
+            gap = np.abs(psnr_column(folder, "test")[: len(on_cpu)] - on_cpu).max()
+        verdict = "ok" if runs and gap <= TOLERANCE_DB[precision] else "FAILED"
+        lines.append(f"{verdict}: {data}, {preset}, {precision}: PSNR within {gap:.4f} dB of the CPU's")
+    print(*lines, sep="\n")
+    sys.exit(any(line.startswith("FAILED") for line in lines))
+
+
+def speed(ucsd: Path) -> None:
+    """Time the paper preset beside the plain version. An H100 should score 1,500 frames a second and train in an hour."""
+    plain = Plain("cuda")
+    plain_frame_s, plain_iteration_s = plain.frame_s(50), plain.iteration_s(4, 20)
+    watch, model = Stopwatch(), TransAnomaly(eval_batch_size=64, visualizer=False)
+    with TemporaryDirectory() as folder:
+        options = {"accelerator": "cuda", "devices": 1, "precision": "bf16-mixed", "max_steps": 300}
+        Engine(default_root_dir=folder, callbacks=[watch], **options, **QUIET).train(model, datamodule=UCSDped(ucsd))
+    print(f"scoring: {watch.frames / watch.scoring_s:.0f} frames a second; plain {1 / plain_frame_s:.0f}")
+    print(f"100,000 iterations: {watch.iteration_s() / 0.036:.2f} h; plain {plain_iteration_s / 0.036:.2f} h")
+    print(f"waiting for data: {watch.waiting_share():.0%}")
+
+
+class Countdown(Timer):
+    """Lightning's timer, which here starts afresh in a resumed run."""
+
+    def load_state_dict(self, state_dict: dict[str, object]) -> None:
+        """Forget the earlier runs' time."""
+
+
+def paper(ucsd: Path, scene: str = "UCSDped2", minutes: int = 8, output: Path = Path("results/paper")) -> None:
+    """Train the paper preset for some more minutes, and print the last checkpoint's AUROCs."""
+    last = output / "TransAnomaly/UCSDped" / scene / "latest/weights/lightning/model.ckpt"
+    engine = Engine(default_root_dir=output, accelerator="cuda", devices=1, callbacks=[Countdown({"minutes": minutes})])
+    resumed = last.resolve() if last.exists() else None
+    (metrics,) = engine.train(TransAnomaly(), datamodule=UCSDped(ucsd, scene), ckpt_path=resumed)
+    print(f"{scene} after {engine.trainer.global_step} iterations: {metrics}")
+
+
+if __name__ == "__main__":
+    auto_cli([agreement, speed, paper])

@@ -1,0 +1,193 @@
+"""Time every interface beside the plain version, in one run, on an otherwise idle CPU.
+
+python benchmarks/speed.py datasets/ucsd results/TransAnomaly/UCSDped/UCSDped2/latest/weights/lightning/model.ckpt
+"""
+
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import chdir, redirect_stdout
+from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import cv2
+import numpy as np
+import psutil
+import torch
+from anomalib.data import UCSDped
+from anomalib.engine import Engine
+from jsonargparse import auto_cli
+from plain import Plain, seconds
+from timing import QUIET, Stopwatch
+
+from anomalib_transanomaly import Detector, TransAnomaly, VideoFile, VideoFolder
+from anomalib_transanomaly.training import has_bf16
+from anomalib_transanomaly.video import VideoWriter, open_video
+
+FRAMES = 600
+Rows = Iterator[tuple[str, str]]
+
+
+class Benchmark:
+    """Each method yields rows of the table. Files go to the working folder."""
+
+    def __init__(self, ucsd: Path, checkpoint: Path) -> None:
+        self.ucsd = ucsd
+        self.checkpoint = checkpoint
+        self.plain = Plain()
+        self.plain_s = self.plain.frame_s()
+        clips = sorted((ucsd / "UCSDped2/Test").glob("Test???"))
+        self.images = list(islice((frame.image for clip in clips for frame in open_video(clip).frames()), FRAMES))
+        self.film("small.mp4", FRAMES, (360, 240))
+        self.film("long.mp4", 10 * FRAMES, (360, 240))
+        self.film("1080p.mp4", FRAMES // 2, (1920, 1080))
+        self.fast = self.export(checkpoint)
+
+    def film(self, name: str, length: int, size: tuple[int, int]) -> None:
+        """Write Ped2's test frames as H.264."""
+        with VideoWriter(Path(name), 10) as writer:
+            for image in islice(cycle(self.images), length):
+                writer.write(cv2.resize(image, size))
+
+    def export(self, checkpoint: Path, compression: str | None = None, data: Any = None) -> Path:
+        """Export to OpenVINO."""
+        root = f"export{len(list(Path().glob('export*')))}"
+        options = {"ckpt_path": checkpoint, "compression_type": compression, "datamodule": data}
+        return Engine().export(TransAnomaly(), "openvino", root, **options)
+
+    def ratio(self, frame_s: float) -> str:
+        """Spell a time for each frame."""
+        return f"{1000 * frame_s:.1f} ms, {self.plain_s / frame_s:.3g}x plain"
+
+    def file_s(self, model: Path, video: str, length: int) -> float:
+        """Return the time for each frame from a file to its scores."""
+        detector = Detector.load(model)
+        return seconds(lambda: deque(detector.score(video), 0), 3, warm_up=False) / length
+
+    def push_times(self, detectors: list[Detector], count: int) -> np.ndarray:
+        """Return the time of each push, taking turns over the detectors, once all are warm."""
+        pushes = islice(zip(cycle(detectors), cycle(self.images)), count + 5 * len(detectors))
+        times = [seconds(lambda d=detector, i=image: d.push(i), 1, warm_up=False) for detector, image in pushes]
+        return np.array(times[5 * len(detectors) :])
+
+    def fast_export(self) -> Rows:
+        """The fast preset on OpenVINO."""
+        yield "plain", f"{1000 * self.plain_s:.0f} ms"
+        yield "`fast` export, file to scores", self.ratio(self.file_s(self.fast, "small.mp4", FRAMES))
+        int8 = self.export(self.checkpoint, "int8_ptq", UCSDped(self.ucsd))
+        yield "the same with `int8_ptq`", self.ratio(self.file_s(int8, "small.mp4", FRAMES))
+        detector = Detector.load(self.fast)
+        times = self.push_times([detector], 2 * FRAMES)
+        tail = np.percentile(times, 99) / np.median(times)
+        yield "`fast` export, `Detector.push`", f"{self.ratio(times.mean())}; 99th percentile {tail:.2f}x the median"
+
+        before = psutil.Process().memory_info().rss
+        streams = [detector, *(detector.new_stream() for _ in range(7))]
+        share = times.mean() / self.push_times(streams, 2 * FRAMES).mean()
+        added = (psutil.Process().memory_info().rss - before) / 7e6
+        yield "8 streams in one process", f"{share:.0%} of one stream's throughput; {added:.0f} MB for each added"
+
+        decode_s = seconds(lambda: deque(open_video("1080p.mp4").frames(), 0), 3) / (FRAMES // 2)
+        large_s = self.file_s(self.fast, "1080p.mp4", FRAMES // 2)
+        yield (
+            "1080p file",
+            f"{1000 * large_s:.1f} ms, {large_s / (decode_s + times.mean()):.2f}x decoding plus the model",
+        )
+
+    def score_command(self, video: str, *options: str) -> tuple[float, float, float]:
+        """Run the command. Return the seconds to its first score and to its end, and its peak memory in MB."""
+        with TemporaryDirectory() as output:
+            started, first_s, peak = time.perf_counter(), 0.0, 0
+            command = [Path(sys.executable).with_name("transanomaly"), "score", self.fast, video, "--output", output]
+            process, table = psutil.Popen([*command, *options], stdout=subprocess.DEVNULL), Path(output, "scores.csv")
+            while process.poll() is None:
+                peak = max(peak, process.memory_info().rss)
+                if not first_s and table.exists() and table.read_text().count("\n") > 5:
+                    first_s = time.perf_counter() - started
+                time.sleep(0.05)
+            return first_s, time.perf_counter() - started, peak / 1e6
+
+    def command(self) -> Rows:
+        """``transanomaly score``."""
+        first_s, short_s, short_mb = self.score_command("small.mp4")
+        yield "`transanomaly score`, start to first score", f"{first_s:.2f} s"
+        _, video_s, _ = self.score_command("small.mp4", "--video=true")
+        yield "with `--video true`", f"{video_s / short_s:.2f}x the time"
+        _, long_s, long_mb = self.score_command("long.mp4")
+        yield (
+            "a video 10 times as long",
+            f"{long_s / short_s:.1f}x the time; {long_mb:.0f} MB against {short_mb:.0f} MB",
+        )
+
+    def fast_checkpoint(self) -> Rows:
+        """The fast preset on torch."""
+        yield "`fast` checkpoint, `Detector`", self.ratio(self.file_s(self.checkpoint, "small.mp4", FRAMES))
+        watch = Stopwatch()
+        Engine(callbacks=[watch], **QUIET).test(
+            TransAnomaly(), datamodule=UCSDped(self.ucsd), ckpt_path=self.checkpoint
+        )
+        yield "`fast` checkpoint, test on Ped2 with metrics and pictures", self.ratio(watch.scoring_s / watch.frames)
+        Engine(callbacks=[watch], **QUIET).predict(
+            TransAnomaly(), dataset=VideoFile("small.mp4"), ckpt_path=self.checkpoint
+        )
+        yield "`fast` checkpoint, predict", self.ratio(watch.scoring_s / watch.frames)
+        for name, data in {"UCSD frames": UCSDped(self.ucsd), "1080p H.264": VideoFolder("1080p.mp4")}.items():
+            watch = Stopwatch()
+            Engine(callbacks=[watch], max_steps=100, limit_val_batches=1, **QUIET).fit(
+                TransAnomaly("fast"), datamodule=data
+            )
+            yield f"waiting for data in training, {name}", f"{watch.waiting_share():.1%} of the time"
+
+    def paper(self) -> Rows:
+        """The paper preset. Its weights are barely trained, which does not change its speed."""
+        self.film("short.mp4", 40, (360, 240))
+        watch = Stopwatch()
+        engine = Engine(callbacks=[watch], max_steps=3, **QUIET)
+        engine.fit(TransAnomaly(batch_size=1), datamodule=VideoFolder("short.mp4"))
+        tuned_s = watch.iteration_s()
+        yield (
+            "`paper`, a training iteration at batch 1",
+            f"{tuned_s:.1f} s, {self.plain.iteration_s(1, 1) / tuned_s:.2f}x plain",
+        )
+        exported = self.export(engine.best_model_path)
+        variants = {"f32": Detector.load(exported, precision="f32")}
+        if has_bf16(torch.device("cpu")):
+            variants["bf16"] = Detector.load(exported)
+        variants["`int8_ptq`"] = Detector.load(
+            self.export(engine.best_model_path, "int8_ptq", VideoFolder("short.mp4"))
+        )
+        for name, detector in variants.items():
+            yield f"`paper` export, {name}", self.ratio(np.median(self.push_times([detector], 5)))
+
+
+def main(
+    ucsd: Path, checkpoint: Path, parts: tuple[str, ...] = ("fast_export", "command", "fast_checkpoint", "paper")
+) -> None:
+    """Print the speed table.
+
+    Args:
+        ucsd: The UCSD data set.
+        checkpoint: The fast preset, trained on Ped2.
+        parts: The groups of rows to measure.
+    """
+    paths = ucsd.resolve(), checkpoint.resolve()
+    with TemporaryDirectory() as folder, chdir(folder), redirect_stdout(sys.stderr):
+        benchmark = Benchmark(*paths)
+        rows = [row for part in parts for row in getattr(benchmark, part)()]
+    cpu = torch.cpu.get_capabilities()
+    features = [
+        name for name in ("avx2", "avx512_f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_bf16") if cpu.get(name)
+    ]
+    print(
+        f"{cpu['cpu_name']}, {torch.get_num_threads()} threads, {', '.join(features)}\n\n| Work | Measured |\n|---|---|"
+    )
+    for work, measured in rows:
+        print(f"| {work} | {measured} |")
+
+
+if __name__ == "__main__":
+    auto_cli(main)
