@@ -100,32 +100,30 @@ def alarm_share(run: dict[str, Any], *, anomalous: bool) -> float:
 
 def spread(values: list[float]) -> str:
     """Spell shares as percentages: their mean, and their range if they differ."""
+    if not values:
+        return ""
     low, mean, high = (f"{100 * summary(values):.1f}" for summary in (min, np.mean, max))
     return mean if low == high else f"{mean} ({low} to {high})"
 
 
-def main(root: Path, output: Path = Path("results/accuracy"), seeds: int = 3, retrained_seeds: int = 1) -> None:
+def main(root: Path, output: Path = Path("results/accuracy"), seeds: int = 3) -> None:
     """Print the accuracy tables.
 
     Args:
         root: The UCSD data set.
         output: Where runs are kept.
-        seeds: Runs of the preset on each scene.
-        retrained_seeds: Runs of each variant that needs training of its own.
+        seeds: Runs of the preset on each scene. A variant that needs training of its own gets one, on Ped2.
     """
-    runs = {
-        (variant, scene): [measure(root, scene, variant, seed, output) for seed in range(count)]
-        for variant, count in ((name, seeds if name == "fast" else retrained_seeds) for name in RETRAINED)
-        for scene in SCENES
-        if count
-    }
+    runs = {("fast", scene): [measure(root, scene, "fast", seed, output) for seed in range(seeds)] for scene in SCENES}
+    for variant in list(RETRAINED)[1:]:
+        runs[variant, SCENES[0]] = [measure(root, SCENES[0], variant, 0, output)]
     print("\n| Frame AUROC, % | Ped2 raw | Ped2 min-max | Ped1 raw | Ped1 min-max |\n|---|---|---|---|---|")
     scorers = [name for name in runs["fast", SCENES[0]][0]["frames"] if name not in {"clip", "label", "alarm"}]
     rows = [(name, "fast", name) for name in scorers]
-    rows[-1:-1] = [(name, name, "fast") for name in list(RETRAINED)[1:] if retrained_seeds]
+    rows[-1:-1] = [(name, name, "fast") for name in list(RETRAINED)[1:]]
     for title, variant, scorer in rows:
         cells = (
-            spread([auroc(run, scorer, min_max=min_max) for run in runs[variant, scene]])
+            spread([auroc(run, scorer, min_max=min_max) for run in runs.get((variant, scene), [])])
             for scene in SCENES
             for min_max in (False, True)
         )

@@ -64,7 +64,7 @@ def agreement(ucsd: Path, avenue: Path, steps: int = 50) -> None:
 
 
 def speed(ucsd: Path) -> None:
-    """Time the paper preset beside the plain version. An H100 should score 1,500 frames a second and train in an hour."""
+    """Time the paper preset beside the plain version. The aim on an H100: 1,500 frames a second, and an hour."""
     plain = Plain("cuda")
     plain_frame_s, plain_iteration_s = plain.frame_s(50), plain.iteration_s(4, 20)
     watch, model = Stopwatch(), TransAnomaly(eval_batch_size=64, visualizer=False)

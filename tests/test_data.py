@@ -52,7 +52,7 @@ def test_mixed_unlabelled_footage_trains_and_leaves_out_what_cannot_be_used(capl
 
 
 def test_a_missing_empty_or_too_short_folder_is_explained():
-    with pytest.raises(VideoError, match="normal: no such file or folder. Expected"):
+    with pytest.raises(VideoError, match=r"normal: no such file or folder\. Expected"):
         train(VideoFolder("normal"))
     Path("normal").mkdir()
     Path("normal/notes.txt").touch()

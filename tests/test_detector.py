@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lightning.pytorch import seed_everything
 
-from anomalib_transanomaly import Detector
+from anomalib_transanomaly import Detector, TransAnomaly, VideoFolder
 from anomalib_transanomaly.deploy import Result
 from anomalib_transanomaly.deploy.events import EventBuilder
 from anomalib_transanomaly.deploy.report import Curve
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.video import VideoError
-from support import EVENT, EVENT_BOX, decode, scene, write_frames, write_video
+from support import EVENT, EVENT_BOX, TINY, decode, engine, scene, write_frames, write_video
 
 
 @pytest.fixture(params=["checkpoint", "exported"])
@@ -62,7 +63,7 @@ def test_an_event_is_known_while_it_lasts(exported):
     assert not results[-1].event.is_over
 
 
-def test_normal_video_raises_no_event_through_key_frames_a_repeat_or_a_change_of_light(exported):
+def test_normal_video_raises_no_event_through_a_repeat_or_a_change_of_light(exported):
     frames = scene(150, 20)
     repeated = frames.copy()
     repeated[[40, 90]] = frames[[39, 89]]
@@ -70,11 +71,23 @@ def test_normal_video_raises_no_event_through_key_frames_a_repeat_or_a_change_of
     write_video("plain.mp4", frames)
     write_video("repeat.mp4", repeated)
     write_video("dimming.mp4", dimming)
-    write_video("keys.mp4", frames, prepare=lambda stream: stream.options.update(crf="30", g="12"))
     detector = Detector.load(exported)
     assert np.mean([result.is_anomalous for result in detector.score("plain.mp4")]) < 0.1
-    for name in ("plain", "repeat", "dimming", "keys"):
+    for name in ("plain", "repeat", "dimming"):
         assert not list(detector.events(f"{name}.mp4")), name
+
+
+def test_a_coarse_encoders_key_frames_raise_no_event():
+    def film(name, length, seed, interval):
+        write_video(name, scene(length, seed), prepare=lambda stream: stream.options.update(crf="30", g=interval))
+
+    for seed in range(6):
+        film(f"normal/{seed}.mp4", 80, seed, "250")  # so that it never meets a key frame in training
+    film("keys.mp4", 150, 20, "12")
+    seed_everything(0)
+    run = engine(max_steps=120)
+    run.fit(TransAnomaly("fast", **TINY), datamodule=VideoFolder("normal"))
+    assert not list(Detector.load(run.best_model_path).events("keys.mp4"))
 
 
 @pytest.mark.parametrize("frame", [np.zeros((64, 96, 3), np.uint8), scene(1)[0]], ids=["black", "frozen"])

@@ -29,7 +29,7 @@ from .torch_model import History, TransAnomalyModel
 from .visualizer import ClipVisualizer
 
 
-class TransAnomaly(ExportMethods, AnomalibModule):
+class TransAnomaly(ExportMethods, AnomalibModule):  # type: ignore[misc]  # anomalib redefines to_onnx too
     """Learns to predict a fixed camera's next frame, and flags the frames that it predicts badly.
 
     A setting left at None takes the preset's value, or the checkpoint's once one is loaded.
@@ -56,6 +56,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):
         iterations: The length of training, unless the Trainer has ``max_steps`` or ``max_epochs``.
         batch_size: Samples in each iteration, on each device.
         targets_per_sample: Consecutive frames that each sample is trained to predict.
+        light_jitter: Training samples are dimmed by up to this share, or brightened by up to half of it.
         learning_rate: The generator's. The paper's is 1e-4 on grey video and 2e-4 on colour.
         discriminator_learning_rate: A tenth of the generator's, unless given.
         schedule: ``linear`` warms up and then falls to zero at the last iteration.
@@ -101,6 +102,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):
         iterations: int | None = None,
         batch_size: int | None = None,
         targets_per_sample: int | None = None,
+        light_jitter: float | None = None,
         learning_rate: float | None = None,
         discriminator_learning_rate: float | None = None,
         schedule: Literal["constant", "linear"] | None = None,
@@ -135,7 +137,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):
         self.discriminator = None
         if settings.adversarial_weight:
             discriminator = PatchDiscriminator(channels=settings.channels, widths=settings.discriminator_widths)
-            self.discriminator = discriminator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.discriminator = discriminator.to(memory_format=torch.channels_last)
 
     @property
     def scorer(self) -> Scorer:
@@ -212,7 +214,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):
         if self.hparams["preset"] == "paper" and self.device.type == "cpu" and self.trainer.is_global_zero:
             print(training.cpu_time_notice(self.model, self.settings, autocast_enabled=self._autocasts), flush=True)
 
-    def training_step(self, batch: Batch, *_: Any, **__: Any) -> dict[str, Tensor]:
+    def training_step(self, batch: Any, *_: Any, **__: Any) -> dict[str, Tensor]:
         """Step the generator, then the discriminator, on the same predictions."""
         size, targets = len(batch.image), self.settings.targets_per_sample
         optimizers: Any = self.optimizers()
@@ -221,7 +223,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):
 
         with self.toggled_optimizer(generator_optimizer):
             with training.autocast(self.device, enabled=self._autocasts):
-                rehearsal = self.model.predict_samples(batch.image)
+                rehearsal = self.model.predict_samples(training.relit(batch.image, self.settings.light_jitter))
                 losses = generator_losses(rehearsal, self.discriminator, self.settings)
             self._descend(losses["generator"], generator_optimizer)
         self.model.trained_steps += 1
@@ -288,18 +290,18 @@ class TransAnomaly(ExportMethods, AnomalibModule):
 
     on_predict_start = on_test_start
 
-    def test_step(self, batch: Batch, *_: Any, **__: Any) -> Batch:
+    def test_step(self, batch: Any, *_: Any, **__: Any) -> Batch:  # type: ignore[override]
         """Score a batch of clips. Beside anomalib's fields it gets ``psnr``, ``raw_score`` and ``prediction``."""
         comparison = self.model.compare_clips(batch.image[:, -CLIP_LENGTH:], self._history)
         scores = self.post_processor(comparison)
         vars(batch).update(psnr=scores.psnr, raw_score=scores.raw_score, prediction=comparison.prediction)
         return batch.update(**as_inference_batch(scores)._asdict())
 
-    def predict_step(self, batch: Batch, *_: Any, **__: Any) -> Batch:
+    def predict_step(self, batch: Any, *_: Any, **__: Any) -> Batch:  # type: ignore[override]
         """Score a batch of clips, as in a test."""
         return self.test_step(batch)
 
-    def validation_step(self, batch: Batch, *_: Any, **__: Any) -> Batch:
+    def validation_step(self, batch: Any, *_: Any, **__: Any) -> Batch:  # type: ignore[override]
         """Log how well held-out normal video is predicted."""
         scored: Any = self.test_step(batch)
         self.log("val_psnr", scored.psnr.mean(), prog_bar=True, batch_size=len(batch.image), sync_dist=True)
@@ -311,7 +313,8 @@ class TransAnomaly(ExportMethods, AnomalibModule):
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
         """Load a checkpoint without running any code in it, whatever ``Engine.export`` asks for."""
         checkpoints.read_checkpoint(checkpoint_path)
-        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs | {"weights_only": True})
+        kwargs["weights_only"] = True
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Save the weights calibrated, with their settings, and on the CPU so that any machine opens them."""

@@ -61,4 +61,5 @@ def generator_losses(rehearsal: Rehearsal, discriminator: nn.Module | None, sett
         losses["adversarial"] = adversarial_loss(discriminator(frames))
     if paces:
         losses["pace"] = (pace_loss(*paces[0], is_sped_up=False) + pace_loss(*paces[1], is_sped_up=True)) / 2
-    return {**losses, "generator": sum(getattr(settings, f"{name}_weight") * loss for name, loss in losses.items())}
+    weighted = [getattr(settings, f"{name}_weight") * loss for name, loss in losses.items()]
+    return {**losses, "generator": torch.stack(weighted).sum()}

@@ -132,7 +132,7 @@ class PixelAUROC(AnomalibMetric, _HistogramAUROC):
 
 def default_evaluator() -> Evaluator:
     """Return the test metrics. Each is left out when the labels that it needs are."""
-    metrics = {
+    metrics: dict[str, AnomalibMetric] = {
         "image_AUROC": PooledAUROC(strict=False),
         "regularity_AUROC": RegularityAUROC(strict=False),
         "macro_AUROC": MacroAUROC(strict=False),

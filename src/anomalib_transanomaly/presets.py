@@ -40,6 +40,7 @@ class Settings:
     iterations: int = 100_000
     batch_size: int = 4
     targets_per_sample: int = 1
+    light_jitter: float = 0.0
     learning_rate: float | None = None
     discriminator_learning_rate: float | None = None
     schedule: Literal["constant", "linear"] = "constant"
@@ -68,6 +69,8 @@ class Settings:
                 self._refuse(name, "must be above 0")
         if self.pace_weight and self.predictions_per_sample < CONTEXT:
             self._refuse("targets_per_sample", "the pace loss needs 4 or more, to play a context at double speed")
+        if not 0 <= self.light_jitter < 1:
+            self._refuse("light_jitter", "must be 0 or more, and under 1")
         check_rate(self.false_alarm_rate)
         self._check_sizes()
         if not any(getattr(self, name) for name in _LEAST if name.endswith("_weight")):
@@ -142,6 +145,7 @@ PRESETS = {
         iterations=1000,
         batch_size=2,
         targets_per_sample=4,
+        light_jitter=0.4,
         learning_rate=2e-3,
         schedule="linear",
         scoring="motion",

@@ -118,7 +118,7 @@ class TransAnomalyModel(nn.Module):
             spatial_depth=settings.spatial_depth,
             predict_change=settings.predict_change,
             judge_pace=bool(settings.pace_weight),
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ).to(memory_format=torch.channels_last)
         self.flow = OpticalFlow(image_size=settings.image_size) if settings.scoring == "motion" else None
         self.register_buffer("trained_steps", torch.tensor(0))
         self.register_buffer("frame_rate", torch.tensor(0.0))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from .data.normal import NormalFootage
 from .presets import CONTEXT, Settings
@@ -37,6 +37,14 @@ def follow_schedule(
         )
     for optimizer, rate in zip(optimizers, rates, strict=False):
         optimizer.param_groups[0]["lr"] = rate * max(0.0, factor)
+
+
+def relit(samples: Tensor, jitter: float) -> Tensor:
+    """Scale each sample's brightness, or the network would learn the background's and alarm at dusk."""
+    if not jitter:
+        return samples
+    gains = samples.new_empty(len(samples), 1, 1, 1, 1).uniform_(1 - jitter, 1 + jitter / 2)  # brighter would clip
+    return (samples * gains).clamp_(max=1)
 
 
 def clip_gradients(optimizer: torch.optim.Optimizer, limit: float, algorithm: str) -> None:

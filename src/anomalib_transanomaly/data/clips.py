@@ -105,14 +105,15 @@ class ScoredClips(IterableDataset[VideoBatch]):
             clips = self._clips(item, part)
             while chunk := list(islice(clips, self._reading.eval_batch_size)):
                 numbers = [number for number, _ in chunk]
+                images = _stack([clip for _, clip in chunk])
                 batch = VideoBatch(
-                    image=_stack([clip for _, clip in chunk]),
+                    image=images,
                     frames=torch.tensor(numbers),
                     video_path=[item.video.name] * len(chunk),
                     gt_label=None if item.labels is None else torch.from_numpy(item.labels[numbers]),
                 )
                 if mask_of:
-                    size = batch.image.shape[:-3:-1]
+                    size = (images.shape[-1], images.shape[-2])
                     masks = [cv2.resize(mask_of(n).view(np.uint8), size, interpolation=_NEAREST) for n in numbers]
                     batch.gt_mask = torch.from_numpy(np.stack(masks))
                 yield batch

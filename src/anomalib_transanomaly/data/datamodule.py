@@ -85,9 +85,8 @@ class FootageDataModule(AnomalibDataModule):
 
     def test_dataloader(self) -> DataLoader[VideoBatch]:
         """Return every clip of the test videos."""
-        reading = self._reading
-        share = (self.trainer.global_rank, self.trainer.world_size)
-        return _ClipLoader(ScoredClips(self._test_videos, reading, self.problems, *share), batch_size=None)
+        share = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        return _ClipLoader(ScoredClips(self._test_videos, self._reading, self.problems, *share), batch_size=None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_footage": None}  # a spawned process fills its own cache

@@ -171,7 +171,7 @@ class Detector:
 
     def _begin(self) -> None:
         self._step = self._backend.start(self._raw_thresholds)
-        self._events = EventBuilder(*self._event_rule)
+        self._events: EventBuilder = EventBuilder(*self._event_rule)
         self._pushed = 0
 
     def _judge(self, image: Image, index: int, time_s: float | None) -> Result | None:

@@ -63,4 +63,4 @@ class Result:
         scale = np.tile(np.divide(self.size, self.small_map.shape[::-1]), 2)
         worst_first = sorted(range(1, count), key=lambda region: -self.small_map[regions == region].max())
         corners = ((x, y, x + width, y + height) for x, y, width, height, _ in stats[worst_first])
-        return [cast("Box", tuple(round(value) for value in (box * scale).tolist())) for box in corners]
+        return [cast("Box", tuple(round(value) for value in np.multiply(box, scale).tolist())) for box in corners]

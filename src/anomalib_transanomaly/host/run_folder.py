@@ -49,7 +49,7 @@ def _enter_run_folder(trainer: Trainer, model_name: str) -> None:
                 folder = _merge_empty_versions(folder.parent, trainer.world_size)
         elif folder.name == "latest" and not folder.exists():  # a real folder of that name would stop the next run
             folder = create_versioned_dir(folder.parent)
-    trainer._default_root_dir = trainer.strategy.broadcast(str(folder))
+    trainer._default_root_dir = trainer.strategy.broadcast(str(folder))  # type: ignore[attr-defined]
     if not is_fit and (saver := config_saver(trainer)) and not trainer.loggers:
         saver.already_saved = True
 

@@ -45,7 +45,7 @@ class _StockFootage(FootageDataModule):
         self.category = stock.category
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return self.stock.name
 
     def prepare_data(self) -> None:
@@ -85,6 +85,8 @@ class _UCSDped(_StockFootage):
 
 
 class _Avenue(_StockFootage):
+    stock: Avenue
+
     def normal_videos(self) -> list[Video]:
         return self._videos(self.stock.root / "training_videos")
 

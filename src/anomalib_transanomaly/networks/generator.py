@@ -81,7 +81,7 @@ class Generator(nn.Module):
             self._start_from_no_change()
 
     def encode(self, frames: Tensor) -> Encoding:
-        """Encode frames (N, C, H, W) into themselves, their maps (N, h, w, width) from fine to coarse, and their tokens."""
+        """Encode frames (N, C, H, W) into themselves, maps (N, h, w, width) from fine to coarse, and tokens."""
         folded = nn.functional.pixel_unshuffle(frames, self.fold) if self.fold > 1 else frames
         maps = self.encoder(_channels_last(folded))
         tokens = self.patch_projection(maps[-1]).flatten(2).transpose(1, 2)  # (N, positions, D)

@@ -37,8 +37,9 @@ def open_container(location: str, name: str, **options: Any) -> tuple[InputConta
 
 def frame_rate(stream: av.VideoStream) -> float:
     """Return the stream's frames a second."""
+    flags = av.format.Flags(stream.container.format.flags)
     # A bare elementary stream has no timestamps to average: its average is FFmpeg's default, 25.
-    average = None if stream.container.format.flags & av.format.Flags.no_timestamps.value else stream.average_rate
+    average = None if av.format.Flags.no_timestamps in flags else stream.average_rate
     return float(average or stream.guessed_rate or 25)
 
 

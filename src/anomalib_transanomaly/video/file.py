@@ -71,7 +71,7 @@ class FileVideo:
             raise VideoError(f"{self.name}: holds no frame that can be decoded")
 
     def _key_frame_before(self, time_s: float) -> _KeyFrame | None:
-        """Find where to seek to. In a transport stream a seek lands anywhere, and decoding starts at the next key frame."""
+        """Find where to seek to. In a transport stream a seek lands anywhere, and decoding starts later."""
         container, stream = self._open()
         with container, suppress(av.FFmpegError):
             decoder = Decoder(stream, self._rate, math.inf)
