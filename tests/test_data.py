@@ -198,3 +198,17 @@ def test_real_avenue_files_train_and_score(shared):
     batches = run.predict(model, datamodule=Avenue(shared / "avenue"))
     assert [frame for batch in batches if "08" in batch.video_path[0] for frame in batch.frames] == list(range(4, 36))
     assert len(labelled_frames(batches)["08"]) == 32
+
+
+def test_the_engine_thins_a_faster_video_as_the_detector_does_and_refuses_a_slower_one(checkpoint, caplog):
+    write_video("clips/fast.mp4", scene(60, step=1 / 3), rate=30)
+    write_video("clips/slow.mp4", scene(20), rate=5)
+    model = TransAnomaly()
+    engine().predict(model, dataset=VideoFile("clips"), ckpt_path=checkpoint)
+    rows = read_rows(model.visualizer.folder / "scores.csv")
+    assert len(rows) == 60
+    expected = [result.score for result in Detector.load(checkpoint).score("clips/fast.mp4")]
+    np.testing.assert_allclose(scores_of(rows), expected, atol=1e-4)
+    assert "slow.mp4: has 5 frames a second" in caplog.text
+    with pytest.raises(VideoError, match="has 5 frames a second"):
+        engine().predict(model, dataset=VideoFile("clips/slow.mp4"))

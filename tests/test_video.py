@@ -136,11 +136,11 @@ def test_files_without_video_are_named():
 
 def test_frames_are_read_in_natural_order_and_nothing_else_is():
     Path("f").mkdir()
-    for level, name in enumerate(["2.jpg", "10.jpg", "frame 1.PNG", "Frame 2.bmp", "frame 11.webp"]):
+    for level, name in enumerate(["2.jpg", "10.jpg", "frame 1.PNG", "Frame 2.bmp", "frame 11.webp", "g.gif"]):
         PIL.Image.new("L", (8, 8), 40 * level).save(f"f/{name}")
     for name in ("._2.jpg", ".DS_Store", "notes.txt", "10.jpg~"):
         Path("f", name).write_text("x")
-    assert [round(frame.image.mean() / 40) for frame in open_video("f").frames()] == [0, 1, 2, 3, 4]
+    assert [round(frame.image.mean() / 40) for frame in open_video("f").frames()] == [0, 1, 2, 3, 4, 5]
 
 
 def test_images_are_read_as_a_viewer_shows_them():
@@ -204,3 +204,34 @@ def test_written_video_keeps_size_count_and_rate(size):
 )
 def test_credentials_are_removed(url, shown):
     assert without_credentials(url) == shown
+
+
+def test_a_change_of_frame_size_within_a_recording_is_followed():
+    parts = (write_video("a.ts", FRAMES), write_video("b.ts", FRAMES[:, :32, :48]))
+    Path("joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    frames = list(open_video("joined.ts").frames())
+    assert [frame.image.shape[:2] for frame in frames] == [(64, 96)] * 24 + [(32, 48)] * 24
+    assert [frame.time_s for frame in frames] == pytest.approx(np.arange(48) / 10)  # its clock starts again
+
+
+def test_a_corrupt_packet_is_a_damaged_frame_and_shifts_nothing():
+    path = write_video("a.avi", FRAMES, codec="mjpeg", pix_fmt="yuvj420p")
+    with av.open(path) as container:
+        packet = bytes(list(container.demux(video=0))[9])
+    path.write_bytes(path.read_bytes().replace(packet, b"\xff\xd8" + bytes(len(packet) - 2)))
+    frames = list(open_video(path).frames())
+    assert [frame.index for frame in frames if frame.damage] == [9]
+    assert_shows(frames[10:], FRAMES[10:], tolerance=2)
+    assert frames[-1].time_s == pytest.approx(2.3)
+
+
+def test_sound_that_outlasts_the_picture_is_not_truncation():
+    with av.open("a.mkv", "w") as container:
+        video = container.add_stream("libx264", 10, width=96, height=64)
+        audio = container.add_stream("aac", 8000, layout="mono")
+        sound = av.AudioFrame.from_ndarray(np.zeros((1, 40_000), np.float32), "fltp", "mono")
+        sound.sample_rate, sound.pts = 8000, 0
+        for pixels in FRAMES:
+            container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(video.encode() + audio.encode(sound) + audio.encode())
+    assert len(list(open_video("a.mkv").frames())) == 24

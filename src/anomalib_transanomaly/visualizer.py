@@ -11,6 +11,7 @@ import torch
 from anomalib.visualization import Visualizer
 from lightning.pytorch import Trainer
 
+from .deploy.detector import warn_if_nearly_all
 from .deploy.tables import ScoreTable
 from .pictures import frame_panels, score_curve
 from .video import FileStems
@@ -90,6 +91,8 @@ class ClipVisualizer(Visualizer):
                     table.add(name, frame, time_s, seen.rows[frame][:3] if frame in seen.rows else None)
         stems = FileStems()
         for name, seen in videos.items():
+            if stage == "predict":
+                warn_if_nearly_all(name, sum(row.is_anomalous for row in seen.rows.values()), len(seen.rows))
             if seen.worst:
                 _draw(name, seen, folder, stems.take(name))
         print(f"Scores and pictures: {folder}", flush=True)

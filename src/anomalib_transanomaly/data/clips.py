@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset
 
 from anomalib_transanomaly.presets import CLIP_LENGTH, CONTEXT
-from anomalib_transanomaly.video import Frame, VideoError, paced
+from anomalib_transanomaly.video import Frame, Video, VideoError, paced
 
 from .labels import LabelledVideo
 from .masks import open_masks
@@ -85,7 +85,6 @@ class ScoredClips(IterableDataset[VideoBatch]):
         self._is_last_rank = rank == world_size - 1
         self._parts = []
         for item in videos:
-            paced(item.video, reading.frame_rate, (), allow_slower=reading.allow_slower)  # refuse before any work
             length = item.video.count_frames() if item.labels is None else len(item.labels)
             start, stop = (max(0, length - CONTEXT) * part // world_size + CONTEXT for part in (rank, rank + 1))
             self._parts.append((item, range(start if rank else 0, stop)))
@@ -102,7 +101,7 @@ class ScoredClips(IterableDataset[VideoBatch]):
     def __iter__(self) -> Iterator[VideoBatch]:
         for item, part in self._parts:
             mask_of = open_masks(item.masks) if item.masks else None
-            clips = self._clips(item, part)
+            clips = self._clips(item.video, part)
             while chunk := list(islice(clips, self._reading.eval_batch_size)):
                 numbers = [number for number, _ in chunk]
                 images = _stack([clip for _, clip in chunk])
@@ -110,7 +109,7 @@ class ScoredClips(IterableDataset[VideoBatch]):
                     image=images,
                     frames=torch.tensor(numbers),
                     video_path=[item.video.name] * len(chunk),
-                    gt_label=None if item.labels is None else torch.from_numpy(item.labels[numbers]),
+                    gt_label=None if item.labels is None else torch.from_numpy(item.labels.take(numbers, mode="clip")),
                 )
                 if mask_of:
                     size = (images.shape[-1], images.shape[-2])
@@ -118,11 +117,9 @@ class ScoredClips(IterableDataset[VideoBatch]):
                     batch.gt_mask = torch.from_numpy(np.stack(masks))
                 yield batch
 
-    def _clips(self, item: LabelledVideo, part: range) -> Iterator[tuple[int, tuple[Tensor, ...]]]:
-        video = item.video
+    def _clips(self, video: Video, part: range) -> Iterator[tuple[int, tuple[Tensor, ...]]]:
         clip: deque[Tensor] = deque(maxlen=CLIP_LENGTH)
-        frames = paced(video, self._reading.frame_rate, self._timed(item), allow_slower=True)
-        for number, small, follows in self._reading.shrink(frames, video.name):
+        for number, small, follows in self._reading.shrink(self._frames(video), video.name):
             if number >= part.stop and not self._is_last_rank:
                 return
             if not follows:
@@ -131,10 +128,10 @@ class ScoredClips(IterableDataset[VideoBatch]):
             if len(clip) == CLIP_LENGTH and number >= part.start:
                 yield number, tuple(clip)
 
-    def _timed(self, item: LabelledVideo) -> Iterator[Frame]:
-        times = self.times[item.video.name] = []
+    def _frames(self, video: Video) -> Iterator[Frame]:
+        times = self.times[video.name] = []
         try:
-            for frame in item.video.frames():
+            for frame in paced(video, self._reading.frame_rate, allow_slower=self._reading.allow_slower):
                 times.append(frame.time_s)
                 yield frame
         except VideoError as error:

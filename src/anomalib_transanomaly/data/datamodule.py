@@ -10,7 +10,8 @@ from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import Transform
 
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.video import Video, VideoError, open_video
+from anomalib_transanomaly.video import Video, VideoError, open_video, paced
+from anomalib_transanomaly.video.pacing import is_slower
 
 from .clips import Reading, ScoredClips
 from .labels import LabelledVideo
@@ -85,8 +86,11 @@ class FootageDataModule(AnomalibDataModule):
 
     def test_dataloader(self) -> DataLoader[VideoBatch]:
         """Return every clip of the test videos."""
+        reading = self._reading
+        if self._test_videos and all(is_slower(item.video, reading.frame_rate) for item in self._test_videos):
+            paced(self._test_videos[0].video, reading.frame_rate, (), allow_slower=reading.allow_slower)  # refuses it
         share = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return _ClipLoader(ScoredClips(self._test_videos, self._reading, self.problems, *share), batch_size=None)
+        return _ClipLoader(ScoredClips(self._test_videos, reading, self.problems, *share), batch_size=None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_footage": None}  # a spawned process fills its own cache

@@ -21,7 +21,8 @@ logger = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str] | int
 _NEARLY_ALL = 0.9
-_JUDGED_FRAMES = range(20, 301)  # the share of alarms is judged at the end of a video, or after 300 frames
+_FEWEST_JUDGED = 20
+_JUDGED_AT = 300  # frames: a stream has no end to wait for
 
 
 class Detector:
@@ -142,7 +143,7 @@ class Detector:
         """Yield every frame of an opened source, with its result if it has one."""
         frames = paced(source, self.frame_rate, allow_slower=self._allow_slower)
         self.reset()
-        scored = alarms = 0
+        self._name = source.name
         follows = True
         try:
             for frame in frames:
@@ -159,20 +160,19 @@ class Detector:
                     result = self._judge(frame.image, frame.index, frame.time_s)
                 if not frame.surplus:
                     follows = frame.image is not None
-                if result:
-                    scored, alarms = scored + 1, alarms + result.is_anomalous
-                    if scored == _JUDGED_FRAMES.stop:
-                        _warn_if_nearly_all(source.name, alarms, scored)
                 yield frame, result
-            if scored in _JUDGED_FRAMES:
-                _warn_if_nearly_all(source.name, alarms, scored)
+            if self._scored < _JUDGED_AT:
+                warn_if_nearly_all(self._name, self._alarms, self._scored)
         finally:
             self._events.close()
 
     def _begin(self) -> None:
         self._step = self._backend.start(self._raw_thresholds)
         self._events: EventBuilder = EventBuilder(*self._event_rule)
+        self._name: str = "pushed frames"
         self._pushed = 0
+        self._scored: int = 0
+        self._alarms: int = 0
 
     def _judge(self, image: Image, index: int, time_s: float | None) -> Result | None:
         if (answer := self._step(image)) is None:
@@ -180,13 +180,19 @@ class Detector:
         height, width = image.shape[:2]
         result = Result(index, time_s, answer.score, answer.psnr, self.threshold, (width, height), answer.anomaly_map)
         result.event = self._events.add(result)
+        self._scored, self._alarms = self._scored + 1, self._alarms + result.is_anomalous
+        if self._scored == _JUDGED_AT:
+            warn_if_nearly_all(self._name, self._alarms, self._scored)
         return result
 
 
-def _warn_if_nearly_all(name: str, alarms: int, scored: int) -> None:
-    if alarms >= _NEARLY_ALL * scored:
+def warn_if_nearly_all(name: str, alarms: int, scored: int) -> None:
+    """Point out footage that is probably not what the model learnt."""
+    if scored >= _FEWEST_JUDGED and alarms >= _NEARLY_ALL * scored:
         logger.warning(
             "%s: nearly every frame alarms (%d of %d). Check that it is the camera, view and frame rate that the "
             "model was trained on",
-            *(name, alarms, scored),
+            name,
+            alarms,
+            scored,
         )

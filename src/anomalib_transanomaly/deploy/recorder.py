@@ -50,7 +50,7 @@ class Recorder:
         def finish_event() -> None:
             if event:
                 self._events.add(source.name, event)
-                self.report.add_event(summary, event, images[event.peak])
+                self.report.add_event(summary, event, images.get(event.peak))
 
         frames = self._detector.follow(source)
         with ExitStack() as stack:

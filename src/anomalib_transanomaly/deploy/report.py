@@ -121,9 +121,11 @@ class Report:
         self._model = model
         self._threshold = threshold
 
-    def add_event(self, video: VideoSummary, event: Event, peak_image: Image) -> None:
+    def add_event(self, video: VideoSummary, event: Event, peak_image: Image | None) -> None:
         """Count a finished event, and show it unless the page is full of worse ones."""
         video.events += 1
+        if peak_image is None:  # Ctrl-C came between the peak's score and its picture
+            return
         height, width = peak_image.shape[:2]
         size = (_THUMBNAIL_WIDTH, max(1, round(height * _THUMBNAIL_WIDTH / width)))
         thumbnail = annotate(cv2.resize(peak_image, size, interpolation=cv2.INTER_AREA), event.peak)  # type: ignore[arg-type]

@@ -1,6 +1,8 @@
 """Turning a container's packets into the pictures and times that a player shows."""
 
-from collections.abc import Iterable, Iterator
+import statistics
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 import av
@@ -49,12 +51,12 @@ class Decoder:
     Args:
         stream: The stream.
         rate: Its frames a second, which time the frames that have no timestamp.
-        max_step_s: A longer step between two frames' timestamps is a gap.
+        is_gap: Tells from a step between timestamps, and the usual step lately, whether time is missing.
     """
 
-    def __init__(self, stream: av.VideoStream, rate: float, max_step_s: float) -> None:
+    def __init__(self, stream: av.VideoStream, rate: float, is_gap: Callable[[float, float], bool]) -> None:
         self._stream = stream
-        self._max_step_s = max_step_s
+        self._is_gap = is_gap
         self._interval_s = 1 / rate
         self._reformatter = VideoReformatter()
         # AVI stores no presentation times, so with reordered frames only the decoding times rise.
@@ -67,18 +69,21 @@ class Decoder:
     def frames(self, packets: Iterable[av.Packet | None], first_s: float = 0, skip_to_s: float = 0) -> Iterator[Frame]:
         """Yield the frames from ``skip_to_s`` on, given that the first picture is shown at ``first_s``."""
         time_s, last_stamp = first_s - self._interval_s, None
+        recent_steps = deque([self._interval_s], maxlen=9)  # streams misstate their rate, and cameras slow at night
         for index, picture in enumerate(self._pictures(packets)):
             stamp = self._stamp(picture)
             step = self._interval_s
             if stamp is not None and last_stamp is not None and stamp > last_stamp:
                 step = stamp - last_stamp
             time_s, last_stamp = time_s + step, stamp
+            after_gap = self._is_gap(step, statistics.median_high(recent_steps))
+            recent_steps.append(step)
             if time_s < skip_to_s:
                 continue
             if picture is None or picture.is_corrupt:
                 yield Frame(index, round(time_s, 6), None, damage="its data is corrupt")
             else:
-                yield Frame(index, round(time_s, 6), self._as_shown(picture), after_gap=step > self._max_step_s)
+                yield Frame(index, round(time_s, 6), self._as_shown(picture), after_gap=after_gap)
 
     def _stamp(self, picture: av.VideoFrame | None) -> float | None:
         ticks = getattr(picture, self._clock, None)

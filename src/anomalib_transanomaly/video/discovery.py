@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .file import FileVideo
-from .folder import IMAGE_SUFFIXES, FolderVideo, visible_entries
+from .folder import FolderVideo, is_image, visible_entries
 from .frame import Source, Video, VideoError
 from .live import RECONNECT_S, LiveSource, is_live
 
@@ -49,10 +49,10 @@ def _walk(name: str, parents: frozenset[Path]) -> Iterator[str]:
         spelled = os.path.join(name, entry.name)  # noqa: PTH118 (pathlib would respell "./a")
         if entry.is_dir():
             found += _walk(spelled, parents | {folder})
+        elif is_image(entry):
+            images += 1
         elif entry.suffix.lower() in VIDEO_SUFFIXES:
             found.append(spelled)
-        elif entry.suffix.lower() in IMAGE_SUFFIXES:
-            images += 1
     if images > len(found):  # no more images than videos: they are thumbnails
         yield name
     yield from found

@@ -1,12 +1,11 @@
 """A video file."""
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -56,7 +55,7 @@ class FileVideo:
         with container:
             if stream.width * stream.height > _THREADED_PIXELS:
                 stream.thread_type = "AUTO"
-            decoder = Decoder(stream, self._rate, _longest_step_s(self._rate))
+            decoder = Decoder(stream, self._rate, _is_pause)
             first_s = _first_frame_s(container, stream)
             if start and (key_frame := self._key_frame_before(start_s - first_s)):
                 container.seek(key_frame.target)
@@ -74,7 +73,7 @@ class FileVideo:
         """Find where to seek to. In a transport stream a seek lands anywhere, and decoding starts later."""
         container, stream = self._open()
         with container, suppress(av.FFmpegError):
-            decoder = Decoder(stream, self._rate, math.inf)
+            decoder = Decoder(stream, self._rate, _is_pause)
             origin = decoder.first_stamp(self._packets(container, stream)) if self._duration_s else None
             lead_s = 0.0
             while origin is not None and lead_s < time_s:
@@ -97,7 +96,7 @@ class FileVideo:
         steps = np.diff(stamps)
         if not (steps := steps[steps > 0]).size:
             return stated
-        measured = 1 / float(steps[steps <= _longest_step_s(1 / float(np.median(steps)))].mean())
+        measured = 1 / float(steps[~_is_pause(steps, np.median(steps))].mean())
         return stated if abs(measured / stated - 1) < 0.1 else measured
 
     def _open(self) -> tuple[InputContainer, av.VideoStream]:
@@ -123,8 +122,8 @@ class FileVideo:
             raise VideoError(f"{self.name}: is truncated, after {reached_s:.1f} s of {self._duration_s:.1f} s")
 
 
-def _longest_step_s(rate: float) -> float:
-    return max(_PAUSE_S, 10 / rate)
+def _is_pause(step_s: Any, usual_s: Any) -> Any:
+    return step_s > max(_PAUSE_S, 10 * usual_s)
 
 
 def _stated_duration_s(container: InputContainer, stream: av.VideoStream) -> float:

@@ -1,6 +1,7 @@
 """A folder of images, read as one video."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -37,9 +38,17 @@ def visible_entries(folder: Path) -> list[Path]:
     return natsorted(entries, key=lambda path: (path.stem, path.suffix), alg=ns.IGNORECASE)
 
 
+def is_image(path: Path) -> bool:
+    """Tell a still image by its name or, since a GIF can be a video, by its content."""
+    if path.suffix.lower() == ".gif":
+        with suppress(OSError), PIL.Image.open(path) as gif:
+            return not getattr(gif, "is_animated", False)
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
 def image_files(folder: Path) -> list[Path]:
     """List a folder's images in natural order."""
-    return [path for path in visible_entries(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+    return [path for path in visible_entries(folder) if is_image(path)]
 
 
 def read_image(path: Path) -> Image:

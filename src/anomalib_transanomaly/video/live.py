@@ -25,6 +25,7 @@ _TIMEOUT_S = 10.0
 _RETRY_S = 0.5
 _BACKLOG_S = 1.0  # how far scoring may fall behind before frames are dropped
 _BACKLOG_BYTES = 256 * 2**20
+_MAX_RATE = 240  # a stream that does not know its rate states its clock's
 _MAX_STEP_FRAMES = 2.5  # one lost frame is jitter; more is a gap
 _SECRET_PARAMETER = re.compile(
     r"(?i)(?<=[?&;/])([\w-]*(?:pas|pwd|token|key|secret|auth|sig|user|usr|credential)[\w-]*=)[^&;]*"
@@ -148,10 +149,10 @@ class LiveSource:
 
         def frames() -> Iterator[Frame]:
             with container:
-                yield from Decoder(stream, rate, _MAX_STEP_FRAMES / rate).frames(packets())
+                yield from Decoder(stream, rate, lambda step, usual: step > _MAX_STEP_FRAMES * usual).frames(packets())
 
         if timed:
-            return _Connection(rate, frames(), is_recording)
+            return _Connection(rate if rate <= _MAX_RATE else None, frames(), is_recording)
         return _Connection(None, _timed_on_arrival(frames()))
 
     def _connect_camera(self) -> _Connection:
