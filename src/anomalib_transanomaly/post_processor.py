@@ -180,8 +180,8 @@ class MotionPostProcessor(CalibratedPostProcessor):
     _EMPHASIS = 4  # a window counts towards "usual" by this power of its cue
     _SPREAD_CELLS = 3.0
     _FAR_WEIGHT = 3e-4
-    _ERROR_WEIGHT = 0.6
-    _DB_PER_LOGIT = 0.35
+    _ERROR_WEIGHT = 0.4
+    _DB_PER_LOGIT = 0.3
     _MAX_LOGIT = 8.0  # on an easy scene the logits grow without bound, and would drown the other cues
     _LEAST_USUAL = (1 / 255, 0.05)  # an error of a grey level, and pixels a frame: less is noise
 
