@@ -26,8 +26,10 @@ from anomalib_transanomaly.torch_model import Comparison
 SCENES = ("UCSDped2", "UCSDped1")
 RETRAINED = {
     "fast": {},
-    "without the spatial transformer": {"spatial_depth": 0},
-    "predicting the frame, not its change": {"predict_change": False},
+    "300 iterations": {"iterations": 300},
+    "300 iterations, without the spatial transformer": {"iterations": 300, "spatial_depth": 0},
+    "300 iterations, predicting the frame, not its change": {"iterations": 300, "predict_change": False},
+    "300 iterations, without varying the light": {"iterations": 300, "light_jitter": 0.0},
 }
 NO_MODEL = "no model: frame PSNR against the last frame"
 PUBLISHED = "| TransAnomaly as published (checkpoint chosen on the test set) | | 96.4 | | 86.7 |"

@@ -8,6 +8,7 @@ from itertools import islice
 import torch
 from anomalib.data import InferenceBatch
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from .calibration import is_rough
 from .data.normal import NormalFootage
@@ -67,7 +68,8 @@ class Scorer(nn.Module):
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(self._device.type, enabled=False):
             post_processor.learn_scene(islice(self._compare(_scene_runs(footage), size), max_batches))
             held_out = islice(self._compare(footage.held_out_stretches(), size), max_batches)
-            if not (raw := [post_processor.raw(comparison) for comparison in held_out]):
+            progress = tqdm(held_out, "Calibrating", unit=" batches", leave=False, delay=2)
+            if not (raw := [post_processor.raw(comparison) for comparison in progress]):
                 raise footage.too_short()
             scores = torch.cat(raw, dim=1)
             if not scores.isfinite().all():

@@ -87,7 +87,9 @@ class FootageDataModule(AnomalibDataModule):
     def test_dataloader(self) -> DataLoader[VideoBatch]:
         """Return every clip of the test videos."""
         reading = self._reading
-        if self._test_videos and all(is_slower(item.video, reading.frame_rate) for item in self._test_videos):
+        if not self._test_videos:
+            logger.info("There is nothing to test on; --data.test_dir names videos to score.")
+        elif all(is_slower(item.video, reading.frame_rate) for item in self._test_videos):
             paced(self._test_videos[0].video, reading.frame_rate, (), allow_slower=reading.allow_slower)  # refuses it
         share = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return _ClipLoader(ScoredClips(self._test_videos, reading, self.problems, *share), batch_size=None)

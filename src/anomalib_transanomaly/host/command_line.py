@@ -20,7 +20,7 @@ _MISLEADING_WARNINGS = (
     r".*does not have many workers",
     r"Your `IterableDataset` has `__len__` defined",
     r"You're resuming from a checkpoint that ended before the epoch ended",
-    r"Total length of `DataLoader` across ranks is zero",
+    r"Total length of `\w+` across ranks is zero",
     r".*'pin_memory' argument is set as true",
     r".*isinstance\(treespec, LeafSpec\)",
 )

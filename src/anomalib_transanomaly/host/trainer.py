@@ -27,7 +27,9 @@ _LIGHTNING_DEFAULT_EPOCHS = (1000, -1)  # with no limit at all, and with max_tim
 def adapt(trainer: Trainer, model: LightningModule) -> None:
     """Adapt a Trainer before it touches the data."""
     _attach_footage(trainer, model)
-    others = [_replacement(each) for each in trainer.callbacks if not isinstance(each, RunFolder)]  # type: ignore[attr-defined]
+    attached = trainer.callbacks  # type: ignore[attr-defined]
+    own = (model.evaluator, model.visualizer)  # Lightning adds these again, and would announce it
+    others = [_replacement(each) for each in attached if not (isinstance(each, RunFolder) or each in own)]
     trainer.callbacks = [RunFolder(), *others]  # type: ignore[attr-defined]
     if trainer.state.fn == TrainerFn.FITTING:
         if trainer.accumulate_grad_batches != 1:
