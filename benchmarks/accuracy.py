@@ -1,111 +1,109 @@
-"""Train the fast preset on UCSD Ped2 and Ped1 and print the accuracy tables.
+"""Train the fast preset on UCSD Ped2 and Ped1 and print the accuracy tables. It resumes where it stopped.
 
-    python benchmarks/accuracy.py datasets/ucsd
-
-Each finished run is kept in the output folder, so the command resumes where it stopped.
+python benchmarks/accuracy.py datasets/ucsd
 """
 
-import json
-import time
-from collections import defaultdict
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from anomalib.data import UCSDped
 from anomalib.engine import Engine
 from jsonargparse import auto_cli
-from lightning.pytorch import Callback, seed_everything
-from sklearn.metrics import roc_auc_score
+from runs import Run, auroc, kept, labels, spread, table, tested, trained
 
-from anomalib_transanomaly import PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
+from anomalib_transanomaly import Detector, PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
 from anomalib_transanomaly.torch_model import Comparison
 
 SCENES = ("UCSDped2", "UCSDped1")
+FAST = "`fast`"
 RETRAINED = {
-    "fast": {},
-    "300 iterations": {"iterations": 300},
-    "300 iterations, without the spatial transformer": {"iterations": 300, "spatial_depth": 0},
-    "300 iterations, predicting the frame, not its change": {"iterations": 300, "predict_change": False},
-    "300 iterations, without varying the light": {"iterations": 300, "light_jitter": 0.0},
+    "retrained without the spatial transformer": {"spatial_depth": 0},
+    "retrained to predict the frame, not its change": {"predict_change": False},
+    "retrained without varying the light": {"light_jitter": 0.0},
 }
-NO_MODEL = "no model: frame PSNR against the last frame"
-PUBLISHED = "| TransAnomaly as published (checkpoint chosen on the test set) | | 96.4 | | 86.7 |"
+EXPORTS = {"f32": (None, "f32"), "`auto`": (None, "auto"), "`int8_ptq`": ("int8_ptq", "auto")}
+PUBLISHED = ("TransAnomaly as published (checkpoint chosen on the test set)", "", 96.4, "", 86.7)
 
 
-class Rescorer(Callback):
-    """Scores each test batch in several ways, so that one training run serves them all."""
-
-    def __init__(self) -> None:
-        self.columns: dict[str, list[Any]] = defaultdict(list)
-
-    def on_test_start(self, _: Any, model: Any) -> None:
-        """Watch what the model hands to its post-processor."""
-        model.post_processor.register_forward_pre_hook(lambda _, inputs: setattr(self, "comparison", inputs[0]))
-        self.same_everywhere = deepcopy(model.post_processor)
-        self.same_everywhere.usual = model.post_processor.usual.mean(dim=(2, 3), keepdim=True)
-
-    def on_test_batch_end(self, _: Any, model: Any, batch: Any, *__: Any) -> None:
-        """Note every variant's raw scores."""
-        seen: Any = self.comparison
-        unchanged = (batch.image[:, -1] - batch.image[:, -2]).square()
-        variants = {
-            "fast": (model.post_processor, seen),
-            "without the prediction error": (model.post_processor, seen._replace(error=0 * seen.error)),
-            "without the speed": (model.post_processor, seen._replace(flow=0 * seen.flow)),
-            "without the pace head": (model.post_processor, seen._replace(pace=None)),
-            "without what is usual at each place": (self.same_everywhere, seen),
-            "scored by frame PSNR": (PSNRPostProcessor(), seen),
-            "scored by the paper's sliding windows": (SlidingWindowPostProcessor(), seen),
-            NO_MODEL: (PSNRPostProcessor(), Comparison(batch.image[:, -2], unchanged)),
-        }
-        for name, (post_processor, comparison) in variants.items():
-            self.columns[name] += post_processor.raw(comparison)[0].tolist()
-        self.columns["clip"] += [int(path[-3:]) for path in batch.video_path]
-        self.columns["label"] += batch.gt_label.tolist()
-        self.columns["alarm"] += batch.pred_label.tolist()
+def scorings(model: TransAnomaly, seen: Comparison) -> dict[str, tuple[Any, Comparison]]:
+    """Return the preset's scoring, and the same with each part taken out."""
+    own, same_everywhere = model.post_processor, deepcopy(model.post_processor)
+    same_everywhere.usual = own.usual.mean(dim=(2, 3), keepdim=True)
+    return {
+        FAST: (own, seen),
+        "without the prediction error": (own, seen._replace(error=0 * seen.error)),
+        "without the speed": (own, seen._replace(flow=0 * seen.flow)),
+        "without the pace head": (own, seen._replace(pace=None)),
+        "without what is usual at each place": (same_everywhere, seen),
+        "scored by frame PSNR": (PSNRPostProcessor(), seen),
+        "scored by the paper's sliding windows": (SlidingWindowPostProcessor(), seen),
+    }
 
 
-def measure(root: Path, scene: str, variant: str, seed: int, output: Path) -> dict[str, Any]:
-    """Train and test once, or read the result of having done so."""
-    folder = output / f"{scene}-{variant.replace(' ', '_')}-{seed}"
-    if not (result := folder / "result.json").exists():
-        seed_everything(seed)
-        model, rescorer = TransAnomaly("fast", **RETRAINED[variant], visualizer=False), Rescorer()
-        engine = Engine(default_root_dir=folder, callbacks=[rescorer], enable_progress_bar=False)
-        started = time.perf_counter()
-        engine.fit(model, datamodule=UCSDped(root, scene))
-        timing = {"training_s": time.perf_counter() - started, "threads": torch.get_num_threads()}
-        (metrics,) = engine.test(model, datamodule=UCSDped(root, scene))
-        result.write_text(json.dumps({**metrics, **timing, "frames": rescorer.columns}))
-    run = json.loads(result.read_text())
-    return run | {"frames": {name: np.array(column) for name, column in run["frames"].items()}}
+def measure(data: UCSDped, output: Path, seed: int = 0, **settings: Any) -> tuple[Run, Path]:
+    """Train and test once, and return the result and the checkpoint."""
+    folder = output / "-".join([data.category, *settings, str(seed)])
+    checkpoint = trained(folder, data, seed, {"preset": "fast", **settings})
+    return tested(checkpoint, data, scorings), checkpoint
 
 
-def auroc(run: dict[str, Any], scorer: str = "fast", *, min_max: bool = False, parity: int | None = None) -> float:
-    """Return a run's frame AUROC, if asked on the odd or even clips alone or with each clip rescaled."""
-    frames = run["frames"]
-    scores = frames[scorer].copy()
-    for clip in np.unique(frames["clip"]) if min_max else ():
-        own = frames["clip"] == clip
-        scores[own] = (scores[own] - scores[own].min()) / np.ptp(scores[own])
-    chosen = slice(None) if parity is None else frames["clip"] % 2 == parity
-    return roc_auc_score(frames["label"][chosen], scores[chosen])
+def exported(data: UCSDped, run: Run, checkpoint: Path, compression: str | None, precision: str) -> Run:
+    """Score a run's test frames again through an OpenVINO export."""
+    root = checkpoint.with_name(f"{compression}-{precision}")
+
+    def score() -> list[float]:
+        options = {"compression_type": compression, "datamodule": data} if compression else {}
+        path = Engine().export(TransAnomaly(), "openvino", root, ckpt_path=checkpoint, **options)
+        detector, clips = Detector.load(path, precision=precision), dict.fromkeys(run["frames"]["video"])
+        return [result.score for clip in clips for result in detector.score(data.root / data.category / "Test" / clip)]
+
+    scores = kept(root / "scores.json", score)
+    return {"frames": run["frames"] | {FAST: scores, "alarm": [each > 0.5 for each in scores]}}
 
 
-def alarm_share(run: dict[str, Any], *, anomalous: bool) -> float:
+def alarm_share(run: Run, *, anomalous: bool) -> float:
     """Return the share of anomalous, or of normal, test frames that alarm at the calibrated threshold."""
-    return run["frames"]["alarm"][run["frames"]["label"] == anomalous].mean()
+    return torch.tensor(run["frames"]["alarm"])[labels(run) == anomalous].float().mean().item()
 
 
-def spread(values: list[float]) -> str:
-    """Spell shares as percentages: their mean, and their range if they differ."""
-    if not values:
-        return ""
-    low, mean, high = (f"{100 * summary(values):.1f}" for summary in (min, np.mean, max))
-    return mean if low == high else f"{mean} ({low} to {high})"
+def on_clips(run: Run, *, parity: int) -> float:
+    """Return the AUROC on the odd- or even-numbered clips."""
+    return auroc(run, FAST, min_max=False, chosen=[int(clip[-1]) % 2 == parity for clip in run["frames"]["video"]])
+
+
+DETAILS: dict[str, Callable[[Run], float]] = {
+    "`image_AUROC` on odd-numbered clips": partial(on_clips, parity=1),
+    "`image_AUROC` on even-numbered clips": partial(on_clips, parity=0),
+    "anomalous frames that alarm": partial(alarm_share, anomalous=True),
+    "normal frames that alarm": partial(alarm_share, anomalous=False),
+    "`pixel_AUROC`": lambda run: run["pixel_AUROC"],
+    "`localisation_AUROC`": lambda run: run["localisation_AUROC"],
+}
+
+
+def scene_cells(data: UCSDped, output: Path, seeds: int) -> list[dict[str, list[str]]]:
+    """Return one scene's cells of each table, by row."""
+    runs, checkpoints = zip(*(measure(data, output, seed) for seed in range(seeds)), strict=True)
+    scored = {name: (runs, name) for name in runs[0]["frames"] if name not in {"video", "label", "alarm"}}
+    scored |= {name: ([measure(data, output, **settings)[0]], FAST) for name, settings in RETRAINED.items()}
+    exports = {name: exported(data, runs[0], checkpoints[0], *how) for name, how in EXPORTS.items()}
+    return [
+        {
+            name: [spread([auroc(run, scoring, min_max=min_max) for run in each]) for min_max in (False, True)]
+            for name, (each, scoring) in scored.items()
+        },
+        {name: [spread([value(run) for run in runs])] for name, value in DETAILS.items()},
+        {
+            name: [spread([auroc(run, FAST, min_max=False)], ".2%"), spread([alarm_share(run, anomalous=False)])]
+            for name, run in {"checkpoint": runs[0], **exports}.items()
+        },
+    ]
 
 
 def main(root: Path, output: Path = Path("results/accuracy"), seeds: int = 3) -> None:
@@ -114,41 +112,16 @@ def main(root: Path, output: Path = Path("results/accuracy"), seeds: int = 3) ->
     Args:
         root: The UCSD data set.
         output: Where runs are kept.
-        seeds: Runs of the preset on each scene. A variant that needs training of its own gets one, on Ped2.
+        seeds: Runs of the preset on each scene. Retrained variants and exports have the first seed alone.
     """
-    runs = {("fast", scene): [measure(root, scene, "fast", seed, output) for seed in range(seeds)] for scene in SCENES}
-    for variant in list(RETRAINED)[1:]:
-        runs[variant, SCENES[0]] = [measure(root, SCENES[0], variant, 0, output)]
-    print("\n| Frame AUROC, % | Ped2 raw | Ped2 min-max | Ped1 raw | Ped1 min-max |\n|---|---|---|---|---|")
-    scorers = [name for name in runs["fast", SCENES[0]][0]["frames"] if name not in {"clip", "label", "alarm"}]
-    rows = [(name, "fast", name) for name in scorers]
-    rows[-1:-1] = [(name, name, "fast") for name in list(RETRAINED)[1:]]
-    for title, variant, scorer in rows:
-        cells = (
-            spread([auroc(run, scorer, min_max=min_max) for run in runs.get((variant, scene), [])])
-            for scene in SCENES
-            for min_max in (False, True)
-        )
-        print(f"| {title} | {' | '.join(cells)} |")
-    print(PUBLISHED)
-
-    details = {
-        "`image_AUROC`": lambda run: run["image_AUROC"],
-        "the same on odd-numbered clips": lambda run: auroc(run, parity=1),
-        "the same on even-numbered clips": lambda run: auroc(run, parity=0),
-        "`pixel_AUROC`": lambda run: run["pixel_AUROC"],
-        "anomalous frames that alarm": lambda run: alarm_share(run, anomalous=True),
-        "normal frames that alarm": lambda run: alarm_share(run, anomalous=False),
-    }
-    print("\n| `fast`, % | Ped2 | Ped1 |\n|---|---|---|")
-    for title, value in details.items():
-        print(f"| {title} | {' | '.join(spread([value(run) for run in runs['fast', scene]]) for scene in SCENES)} |")
-    for scene in SCENES:
-        print(
-            scene,
-            "trained in",
-            [f"{run['training_s']:.0f} s on {run['threads']} threads" for run in runs["fast", scene]],
-        )
+    with redirect_stdout(sys.stderr):
+        ped2, ped1 = (scene_cells(UCSDped(root, scene), output, seeds) for scene in SCENES)
+    frames, details, exports = (
+        [(name, *left[name], *right[name]) for name in left] for left, right in zip(ped2, ped1, strict=True)
+    )
+    print(table(("Frame AUROC, %", "Ped2 raw", "Ped2 min-max", "Ped1 raw", "Ped1 min-max"), [*frames, PUBLISHED]))
+    print(table((f"{FAST}, %", "Ped2", "Ped1"), details))
+    print(table(("Export, %", "Ped2 AUROC", "Ped2 false alarms", "Ped1 AUROC", "Ped1 false alarms"), exports))
 
 
 if __name__ == "__main__":

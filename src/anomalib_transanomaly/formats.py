@@ -37,13 +37,11 @@ class ModelInfo:
         frame_rate: The rate that it learnt; None if that was frame folders.
         false_alarm_rate: The share of normal frames that it was calibrated to flag.
         normal_scores: Raw scores of held-out normal frames: each frame's, and the peak of each frame's map.
-        tolerates_bf16: Whether its network may run in bfloat16.
     """
 
     frame_rate: float | None
     false_alarm_rate: float
     normal_scores: list[list[float]]
-    tolerates_bf16: bool
 
     def to_json(self) -> str:
         """Serialise, with the format version."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from torchmetrics.utilities import dim_zero_cat
 logger = logging.getLogger(__name__)
 
 _BINS = 2**16
+_FOUND_PERCENT = 40  # of a frame's marked pixels
 
 
 def _auroc_of_counts(normal: Tensor, anomalous: Tensor) -> Tensor:
@@ -31,6 +33,11 @@ def auroc(scores: Tensor, labels: Tensor) -> Tensor:
 def regularity(psnr: Tensor) -> Tensor:
     """Return the paper's regularity of one video's frames: its PSNR rescaled to [0, 1]."""
     return (psnr - psnr.min()) / (psnr.max() - psnr.min()).clamp(min=1e-12)
+
+
+def score_gap(regularities: Tensor, labels: Tensor) -> Tensor:
+    """Return the mean regularity of normal frames minus that of anomalous ones."""
+    return regularities[~labels].mean() - regularities[labels].mean()
 
 
 class _FrameMetric(Metric):
@@ -81,8 +88,7 @@ class _ScoreGap(_FrameMetric):
     default_fields = _RegularityAUROC.default_fields
 
     def _of_videos(self, scores: Sequence[Tensor], labels: Sequence[Tensor]) -> Tensor:
-        values, anomalous = torch.cat([regularity(-raw) for raw in scores]), torch.cat(list(labels))
-        return values[~anomalous].mean() - values[anomalous].mean()
+        return score_gap(torch.cat([regularity(-raw) for raw in scores]), torch.cat(list(labels)))
 
 
 class _MacroAUROC(_FrameMetric):
@@ -91,6 +97,22 @@ class _MacroAUROC(_FrameMetric):
         if left_out := int(areas.isnan().sum()):
             logger.warning("macro_AUROC left out %d of %d videos, which have one class only.", left_out, len(areas))
         return areas.nanmean()
+
+
+class _LocalisationAUROC(_PooledAUROC):
+    default_fields = ("anomaly_map", "gt_mask", *_FrameMetric.default_fields[2:])
+
+    def update(self, maps: Tensor, masks: Tensor, videos: Sequence[str], frames: Tensor) -> None:
+        maps, masks = maps.flatten(1), masks.flatten(1).bool()
+        levels = torch.stack([_found_at(*frame) for frame in zip(maps, masks, strict=True)])
+        super().update(levels, masks.any(dim=1), videos, frames)
+
+
+def _found_at(pixels: Tensor, mask: Tensor) -> Tensor:
+    """Return the highest threshold at which a frame counts as found, or as a false alarm if nothing is marked."""
+    if not len(marked := pixels[mask]):
+        return pixels.max()
+    return marked.topk(math.ceil(len(marked) * _FOUND_PERCENT / 100), sorted=False).values.min()
 
 
 class _HistogramAUROC(Metric):
@@ -126,6 +148,10 @@ class MacroAUROC(AnomalibMetric, _MacroAUROC):
     """The mean of each video's own frame AUROC."""
 
 
+class LocalisationAUROC(AnomalibMetric, _LocalisationAUROC):
+    """UCSD's criterion: a frame is found when 40% of its marked pixels are flagged; in a normal one, any pixel errs."""
+
+
 class PixelAUROC(AnomalibMetric, _HistogramAUROC):
     """Pixel AUROC of maps in [0, 1], from a histogram of 65,536 bins for each class."""
 
@@ -139,6 +165,7 @@ def default_evaluator() -> Evaluator:
         "score_gap": ScoreGap(strict=False),
         "image_F1Score": F1Score(fields=["pred_label", "gt_label"], strict=False),
         "pixel_AUROC": PixelAUROC(strict=False),
+        "localisation_AUROC": LocalisationAUROC(strict=False),
     }
     for name, metric in metrics.items():
         metric.name = name

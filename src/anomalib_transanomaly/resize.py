@@ -31,12 +31,21 @@ class Resize(nn.Module):
             if self.channels == 1:
                 planes = torch.tensor([_LUMA], device=frames.device) @ planes
             planes = _box_sum(planes, across).permute(0, 2, 1, 3)  # (N, channels, columns, rows)
-            small = nn.functional.interpolate(planes, (self.size, self.size), mode="bilinear")
-            return small.transpose(2, 3).contiguous() * (scale / (down * across))
+            planes = _stretch(planes, self.size, scale / across).transpose(2, 3).contiguous()
+            return _stretch(planes, self.size, 1 / down)
 
 
 def _at_least_one(factor: int) -> int:
     return factor + 1 // (factor + 1)  # a trace would freeze the choice that max() makes
+
+
+def _stretch(planes: Tensor, size: int, gain: float) -> Tensor:
+    """Interpolate linearly along axis 2. OpenVINO's own interpolation is slower, and will not stay in f32."""
+    length = planes.shape[2]
+    sources = ((torch.arange(size, device=planes.device) + 0.5) * length / size - 0.5).clamp(min=0)
+    before, share = sources.long(), (sources - sources.floor())[:, None]
+    after = (before + 1).clamp(max=length - 1)
+    return planes.index_select(2, before) * (gain - gain * share) + planes.index_select(2, after) * (gain * share)
 
 
 def _box_sum(pixels: Tensor, factor: int) -> Tensor:

@@ -53,8 +53,6 @@ class Scorer(nn.Module):
             frame_rate=self.model.known_frame_rate,
             false_alarm_rate=self.post_processor.false_alarm_rate,
             normal_scores=self.post_processor.normal_scores.tolist(),
-            # A predicted change is of the order of bfloat16's rounding of the frame that it is added to.
-            tolerates_bf16=not self.model.generator.predict_change and self.model.flow is None,
         )
 
     @property

@@ -30,7 +30,8 @@ class OpenVINOBackend:
         if sibling_info != self.info:
             raise UsageError(f"{path}: {sibling.name} beside it is from another export")
         config = {"PERFORMANCE_HINT": "LATENCY"}
-        if precision == "f32" or not self.info.tolerates_bf16:
+        # Between quantised layers, bfloat16 only adds conversions.
+        if precision == "f32" or any(node.get_type_name() == "FakeQuantize" for node in graph.get_ops()):
             config["INFERENCE_PRECISION_HINT"] = "f32"
         device = "CPU" if device == "auto" else device.upper()
         if device.split(".")[0] not in {name.split(".")[0] for name in core.available_devices}:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .filters import Mean, Stretch, filtered
+from .filters import Mean, Stretch, filtered, slopes
 
 _WINDOW = Mean(5, padding=2)
 _HALVE = Mean(2, stride=2)
@@ -23,10 +23,11 @@ class OpticalFlow(nn.Module):
 
     def forward(self, before: Tensor, after: Tensor) -> Tensor:
         """Return the motion (N, 2, H / 4, W / 4), in pixels, between frames (N, C, H, W) in [-1, 1]."""
-        before, after = (nn.functional.avg_pool2d(channel_mean(frames), 2) for frames in (before, after))
+        before, after = (filtered(channel_mean(frames), _HALVE) for frames in (before, after))
         coarse = _solve(filtered(before, _HALVE), filtered(after, _HALVE))
         flow = filtered(2 * coarse, Stretch(self.half_size))
-        source = self.half_grid - (flow * (2 / self.half_size)).permute(0, 2, 3, 1)
+        # OpenVINO would rewrite a subtraction into bfloat16, which rounds positions to a quarter of a pixel.
+        source = self.half_grid + flow.permute(0, 2, 3, 1) * (-2 / self.half_size)
         moved = nn.functional.grid_sample(before, source, padding_mode="border", align_corners=False)
         return 2 * filtered(_solve(moved, after, flow), _HALVE)
 
@@ -38,9 +39,7 @@ def channel_mean(maps: Tensor) -> Tensor:
 
 def _solve(before: Tensor, after: Tensor, applied: Tensor | None = None) -> Tensor:
     """Return the least-squares motion of each window, counting the motion already ``applied`` to ``before``."""
-    padded = nn.functional.pad((before + after) / 4, (1, 1, 1, 1), mode="replicate")
-    dx = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
-    dy = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+    dx, dy = slopes((before + after) / 2)
     dt = after - before
     if applied is not None:
         dt = dt - dx * applied[:, :1] - dy * applied[:, 1:]
