@@ -1,7 +1,7 @@
 """Everything that needs a GPU to check. Run the three parts in order; the third resumes where it stopped.
 
 python benchmarks/gpu_checklist.py agreement datasets/ucsd datasets/avenue
-python benchmarks/gpu_checklist.py speed datasets/ucsd
+python benchmarks/gpu_checklist.py speed datasets/ucsd [--compile true]
 python benchmarks/gpu_checklist.py paper datasets/ucsd --scene UCSDped2 --minutes 8
 """
 
@@ -63,11 +63,11 @@ def agreement(ucsd: Path, avenue: Path, steps: int = 50) -> None:
     sys.exit(any(line.startswith("FAILED") for line in lines))
 
 
-def speed(ucsd: Path) -> None:
+def speed(ucsd: Path, compile: bool = False) -> None:
     """Time the paper preset beside the plain version. The aim on an H100: 1,500 frames a second, and an hour."""
     plain = Plain("cuda")
     plain_frame_s, plain_iteration_s = plain.frame_s(50), plain.iteration_s(4, 20)
-    watch, model = Stopwatch(), TransAnomaly(eval_batch_size=64, visualizer=False)
+    watch, model = Stopwatch(), TransAnomaly(eval_batch_size=64, compile=compile, visualizer=False)
     with TemporaryDirectory() as folder:
         options = {"accelerator": "cuda", "devices": 1, "precision": "bf16-mixed", "max_steps": 300}
         Engine(default_root_dir=folder, callbacks=[watch], **options, **QUIET).train(model, datamodule=UCSDped(ucsd))

@@ -22,13 +22,15 @@ from anomalib.data import UCSDped
 from anomalib.engine import Engine
 from jsonargparse import auto_cli
 from plain import Plain, seconds
+from runs import table
 from timing import QUIET, Stopwatch
 
-from anomalib_transanomaly import Detector, TransAnomaly, VideoFile, VideoFolder
+from anomalib_transanomaly import DemoScene, Detector, TransAnomaly, VideoFile, VideoFolder
 from anomalib_transanomaly.training import has_bf16
 from anomalib_transanomaly.video import VideoWriter, open_video
 
 FRAMES = 600
+LARGE = {"720p": (1280, 720), "1080p": (1920, 1080)}
 Rows = Iterator[tuple[str, str]]
 
 
@@ -39,12 +41,13 @@ class Benchmark:
         self.ucsd = ucsd
         self.checkpoint = checkpoint
         self.plain = Plain()
-        self.plain_s = self.plain.frame_s()
+        self.plain_times: list[float] = []
         clips = sorted((ucsd / "UCSDped2/Test").glob("Test???"))
         self.images = list(islice((frame.image for clip in clips for frame in open_video(clip).frames()), FRAMES))
         self.film("small.mp4", FRAMES, (360, 240))
         self.film("long.mp4", 10 * FRAMES, (360, 240))
-        self.film("1080p.mp4", FRAMES // 2, (1920, 1080))
+        for name, size in LARGE.items():
+            self.film(f"{name}.mp4", FRAMES // 2, size)
         self.fast = self.export(checkpoint)
 
     def film(self, name: str, length: int, size: tuple[int, int]) -> None:
@@ -60,12 +63,13 @@ class Benchmark:
         return Engine().export(TransAnomaly(), "openvino", root, **options)
 
     def ratio(self, frame_s: float) -> str:
-        """Spell a time for each frame."""
-        return f"{1000 * frame_s:.1f} ms, {self.plain_s / frame_s:.3g}x plain"
+        """Spell a time for each frame. Plain is timed again for each, since a shared machine's speed drifts."""
+        self.plain_times.append(self.plain.frame_s(3))
+        return f"{1000 * frame_s:.1f} ms, {self.plain_times[-1] / frame_s:.3g}x plain"
 
-    def file_s(self, model: Path, video: str, length: int) -> float:
+    def file_s(self, model: Path, video: str, length: int, **options: Any) -> float:
         """Return the time for each frame from a file to its scores."""
-        detector = Detector.load(model)
+        detector = Detector.load(model, **options)
         return seconds(lambda: deque(detector.score(video), 0), 3, warm_up=False) / length
 
     def push_times(self, detectors: list[Detector], count: int) -> np.ndarray:
@@ -76,10 +80,12 @@ class Benchmark:
 
     def fast_export(self) -> Rows:
         """The fast preset on OpenVINO."""
-        yield "plain", f"{1000 * self.plain_s:.0f} ms"
         yield "`fast` export, file to scores", self.ratio(self.file_s(self.fast, "small.mp4", FRAMES))
+        yield "the same in f32", self.ratio(self.file_s(self.fast, "small.mp4", FRAMES, precision="f32"))
         int8 = self.export(self.checkpoint, "int8_ptq", UCSDped(self.ucsd))
         yield "the same with `int8_ptq`", self.ratio(self.file_s(int8, "small.mp4", FRAMES))
+        DemoScene("demo").prepare_data()
+        yield "`fast` export, a short colour file", self.ratio(self.file_s(self.fast, "demo/test/1_running.mp4", 120))
         detector = Detector.load(self.fast)
         times = self.push_times([detector], 2 * FRAMES)
         tail = np.percentile(times, 99) / np.median(times)
@@ -91,12 +97,11 @@ class Benchmark:
         added = (psutil.Process().memory_info().rss - before) / 7e6
         yield "8 streams in one process", f"{share:.0%} of one stream's throughput; {added:.0f} MB for each added"
 
-        decode_s = seconds(lambda: deque(open_video("1080p.mp4").frames(), 0), 3) / (FRAMES // 2)
-        large_s = self.file_s(self.fast, "1080p.mp4", FRAMES // 2)
-        yield (
-            "1080p file",
-            f"{1000 * large_s:.1f} ms, {large_s / (decode_s + times.mean()):.2f}x decoding plus the model",
-        )
+        for name in LARGE:
+            decode_s = seconds(lambda name=name: deque(open_video(f"{name}.mp4").frames(), 0), 3) / (FRAMES // 2)
+            large_s = self.file_s(self.fast, f"{name}.mp4", FRAMES // 2)
+            alone_s = decode_s + self.push_times([detector], FRAMES).mean()
+            yield f"{name} file", f"{1000 * large_s:.1f} ms, {large_s / alone_s:.2f}x decoding plus the model"
 
     def score_command(self, video: str, *options: str) -> tuple[float, float, float]:
         """Run the command. Return the seconds to its first score and to its end, and its peak memory in MB."""
@@ -147,11 +152,11 @@ class Benchmark:
         self.film("short.mp4", 40, (360, 240))
         watch = Stopwatch()
         engine = Engine(callbacks=[watch], max_steps=3, **QUIET)
-        engine.fit(TransAnomaly(batch_size=1), datamodule=VideoFolder("short.mp4"))
+        engine.fit(TransAnomaly(), datamodule=VideoFolder("short.mp4"))
         tuned_s = watch.iteration_s()
         yield (
-            "`paper`, a training iteration at batch 1",
-            f"{tuned_s:.1f} s, {self.plain.iteration_s(1, 1) / tuned_s:.2f}x plain",
+            "`paper`, a training iteration at batch 4",
+            f"{tuned_s:.1f} s, {self.plain.iteration_s(4, 1) / tuned_s:.2f}x plain",
         )
         exported = self.export(engine.best_model_path)
         variants = {"f32": Detector.load(exported, precision="f32")}
@@ -178,15 +183,16 @@ def main(
     with TemporaryDirectory() as folder, chdir(folder), redirect_stdout(sys.stderr):
         benchmark = Benchmark(*paths)
         rows = [row for part in parts for row in getattr(benchmark, part)()]
+    if times := benchmark.plain_times:
+        rows.insert(
+            0, ("plain", f"{1000 * np.median(times):.0f} ms ({1000 * min(times):.0f} to {1000 * max(times):.0f})")
+        )
     cpu = torch.cpu.get_capabilities()
     features = [
         name for name in ("avx2", "avx512_f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_bf16") if cpu.get(name)
     ]
-    print(
-        f"{cpu['cpu_name']}, {torch.get_num_threads()} threads, {', '.join(features)}\n\n| Work | Measured |\n|---|---|"
-    )
-    for work, measured in rows:
-        print(f"| {work} | {measured} |")
+    print(f"{cpu['cpu_name']}, {torch.get_num_threads()} threads, {', '.join(features)}\n")
+    print(table(("Work", "Measured"), rows))
 
 
 if __name__ == "__main__":

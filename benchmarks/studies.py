@@ -139,7 +139,7 @@ def plot(studies: Sequence[Study]) -> Figure:
 
 
 def main(
-    config: Path,
+    training: Path,
     plan: Path = PLAN,
     output: Path | None = None,
     iterations: int | None = None,
@@ -148,14 +148,14 @@ def main(
     """Write ``studies.md`` and ``studies.png``.
 
     Args:
-        config: The preset and the data, as ``anomalib train --config`` takes them.
+        training: The preset and the data, as ``anomalib train --config`` takes them.
         plan: The studies.
-        output: Where runs and results are kept; ``results/studies/<config>`` unless given.
+        output: Where runs and results are kept; ``results/studies/<training>`` unless given.
         iterations: The length of each run, in place of the preset's.
         seeds: Each setting is trained once with each.
     """
-    output = output or Path("results/studies", config.stem)
-    settings, studied = (yaml.safe_load(path.read_text(encoding="utf-8")) for path in (config, plan))
+    output = output or Path("results/studies", training.stem)
+    settings, studied = (yaml.safe_load(path.read_text(encoding="utf-8")) for path in (training, plan))
     if iterations:
         studied["every_run"]["iterations"] = iterations
     laboratory = Laboratory(settings, studied, output, seeds)

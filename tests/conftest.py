@@ -53,6 +53,13 @@ def yard_data(yard):
     return VideoFolder(yard / "normal", yard / "test", yard / "labels.csv")
 
 
+@pytest.fixture
+def data(yard):
+    """The yard, as flags."""
+    folders = {"normal_dir": "normal", "test_dir": "test", "labels": "labels.csv"}
+    return ["--data", "VideoFolder", *(f"--data.{flag}={yard / name}" for flag, name in folders.items())]
+
+
 @pytest.fixture(scope="session")
 def checkpoint(yard, tmp_path_factory):
     """A small model of the fast preset, trained on the yard."""

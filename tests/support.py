@@ -12,11 +12,16 @@ import av
 import numpy as np
 import PIL.Image
 import scipy.io
+import torch
+from anomalib.deploy import OpenVINOInferencer, TorchInferencer
 from anomalib.engine import Engine
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SHARED = REPOSITORY.parent / "shared" / "data"
 BIN = Path(sys.executable).parent
+MODEL = ("--model", "TransAnomaly")
+RUNS = Path("results/TransAnomaly/VideoFolder")
+WEIGHTS = "weights/lightning/model.ckpt"
 
 TINY = {"image_size": 64, "widths": (16, 16), "dim": 16}
 TINY_PAPER = {
@@ -40,6 +45,12 @@ def flags(settings):
 def engine(**options):
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
     return Engine(**quiet | options)
+
+
+def infer(path, frames):
+    if path.suffix == ".pt":
+        return TorchInferencer(path, "cpu").predict(torch.from_numpy(frames).permute(0, 3, 1, 2) / 255)
+    return OpenVINOInferencer(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).predict(frames)
 
 
 def scene(length, seed=0, event=(), step=1.0):
@@ -102,9 +113,9 @@ def scores_of(rows, video=""):
     return np.array([float(row["score"]) for row in rows if row["score"] and row["video"].endswith(video)])
 
 
-def start(command, *arguments, **environment):
+def start(command, *arguments, under=(), **environment):
     return subprocess.Popen(
-        [BIN / command, *map(str, arguments)],
+        [*under, BIN / command, *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -112,9 +123,13 @@ def start(command, *arguments, **environment):
     )
 
 
-def run(command, *arguments, status=0, **environment):
+def run(command, *arguments, status=0, **options):
     """Run an installed command and return what it printed."""
-    with start(command, *arguments, **environment) as process:
+    return finish(start(command, *arguments, **options), status)
+
+
+def finish(process, status=0):
+    with process:
         try:
             output, _ = process.communicate(timeout=600)
         finally:

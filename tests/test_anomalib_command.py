@@ -9,16 +9,18 @@ import yaml
 from anomalib.cli.cli import AnomalibCLI
 from anomalib.deploy import OpenVINOInferencer
 
-from anomalib_transanomaly import Detector, TransAnomaly
+from anomalib_transanomaly import Detector
 from anomalib_transanomaly.presets import PRESETS
 from anomalib_transanomaly.video import VideoError
 from support import (
+    MODEL,
     REPOSITORY,
+    RUNS,
     TINY,
     TINY_PAPER,
+    WEIGHTS,
     avenue_layout,
     decode,
-    engine,
     flags,
     read_rows,
     run,
@@ -28,16 +30,6 @@ from support import (
     write_frames,
     write_video,
 )
-
-MODEL = ("--model", "TransAnomaly")
-RUNS = Path("results/TransAnomaly/VideoFolder")
-WEIGHTS = "weights/lightning/model.ckpt"
-
-
-@pytest.fixture
-def data(yard):
-    folders = {"normal_dir": "normal", "test_dir": "test", "labels": "labels.csv"}
-    return ["--data", "VideoFolder", *(f"--data.{flag}={yard / name}" for flag, name in folders.items())]
 
 
 def command(*arguments):
@@ -145,16 +137,3 @@ def test_benchmark_runs_a_grid(yard):
     rows = read_rows(next(Path("runs").rglob("results.csv")))
     assert [row["model.init_args.spatial_depth"] for row in rows] == ["0", "1"]
     assert all(float(row["image_AUROC"]) > 0.9 for row in rows)
-
-
-def test_two_processes_give_one_run_with_the_results_of_one(data, yard_data):
-    distributed = ["--trainer.accelerator=cpu", "--trainer.devices=2", "--trainer.max_steps=3"]
-    output = run("anomalib", "train", *MODEL, *flags(TINY_PAPER), *data, *distributed, GLOO_SOCKET_IFNAME="lo")
-    assert sorted(path.name for path in RUNS.iterdir()) == ["latest", "v0"]
-    together = read_rows(RUNS / "v0/test/scores.csv")
-    model = TransAnomaly()
-    (metrics,) = engine().test(model, datamodule=yard_data, ckpt_path=RUNS / "v0" / WEIGHTS)
-    alone = read_rows(model.visualizer.folder / "scores.csv")
-    assert [(row["video"], row["frame"]) for row in together] == [(row["video"], row["frame"]) for row in alone]
-    np.testing.assert_allclose(scores_of(together), scores_of(alone), atol=1e-4)
-    assert f"{metrics['image_AUROC']}"[:5] in output

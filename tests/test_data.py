@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 from anomalib_transanomaly import Detector, TransAnomaly, VideoFile, VideoFolder
 from anomalib_transanomaly.data import normal
+from anomalib_transanomaly.data.clips import clips_of, moved
 from anomalib_transanomaly.data.normal import NormalFootage, TrainingSamples
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.video import VideoError, folder, open_video
@@ -212,3 +213,11 @@ def test_the_engine_thins_a_faster_video_as_the_detector_does_and_refuses_a_slow
     assert "slow.mp4: has 5 frames a second" in caplog.text
     with pytest.raises(VideoError, match="has 5 frames a second"):
         engine().predict(model, dataset=VideoFile("clips/slow.mp4"))
+
+
+@pytest.mark.parametrize("overlapping", [True, False])
+def test_clips_reach_a_device_whole_and_overlapping_ones_stay_one_run(overlapping):
+    clips = clips_of(torch.rand(9, 3, 4, 4)) if overlapping else torch.rand(5, 5, 3, 4, 4)
+    arrived = moved(clips, torch.device("cpu"))
+    assert torch.equal(arrived, clips)
+    assert arrived.untyped_storage().nbytes() == (9 if overlapping else 25) * clips[0, 0].nbytes

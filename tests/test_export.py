@@ -5,13 +5,11 @@ import numpy as np
 import openvino as ov
 import pytest
 import torch
-from anomalib.deploy import OpenVINOInferencer, TorchInferencer
+from anomalib.deploy import OpenVINOInferencer
 
 from anomalib_transanomaly import Detector, TransAnomaly, VideoFile, VideoFolder
 from anomalib_transanomaly.errors import UsageError
-from support import TINY_PAPER, decode, engine, scene, write_frames
-
-F32 = {"INFERENCE_PRECISION_HINT": "f32"}
+from support import TINY_PAPER, decode, engine, infer, scene, write_frames
 
 
 def engine_output(checkpoint, source, field="pred_score", **settings):
@@ -19,12 +17,6 @@ def engine_output(checkpoint, source, field="pred_score", **settings):
         TransAnomaly(visualizer=False, **settings), dataset=VideoFile(source), ckpt_path=checkpoint
     )
     return torch.cat([getattr(batch, field) for batch in batches]).numpy()
-
-
-def infer(path, frames):
-    if path.suffix == ".pt":
-        return TorchInferencer(path, "cpu").predict(torch.from_numpy(frames).permute(0, 3, 1, 2) / 255)
-    return OpenVINOInferencer(path, "CPU", F32).predict(frames)
 
 
 @pytest.fixture(scope="module")
@@ -70,16 +62,19 @@ def test_compression_shrinks_both_graphs_alike_and_keeps_the_scores(
     np.testing.assert_allclose(stepped, infer(path, decode(video)).pred_score, atol=tolerance / 5)
 
 
-def test_scoring_stays_in_f32_when_the_runtime_lowers_the_network(paper_checkpoint, yard):
-    path = engine().export(TransAnomaly(), "openvino", "export", ckpt_path=paper_checkpoint)
+@pytest.mark.parametrize("trained", ["checkpoint", "paper_checkpoint"])
+def test_scoring_stays_in_f32_when_the_runtime_lowers_the_network(request, trained, yard):
+    path = engine().export(TransAnomaly(), "openvino", "export", ckpt_path=request.getfixturevalue(trained))
     for node in ov.Core().read_model(path.with_name("model_step.xml")).get_ops():
-        if node.get_type_name() in {"Convolution", "Log", "Interpolate"}:
+        if node.get_type_name() in {"Convolution", "Log", "GridSample"}:
             is_kept = any("precis" in key.lower() for key in node.get_rt_info())
             assert is_kept != (".generator." in node.get_friendly_name())
     auto, f32 = (
         [r.score for r in Detector.load(path, precision=p).score(yard / "test/event.mp4")] for p in ("auto", "f32")
     )
     np.testing.assert_allclose(auto, f32, atol=0.01)
+    stock = OpenVINOInferencer(path, "CPU").predict(decode(yard / "test/event.mp4")).pred_score
+    np.testing.assert_allclose(stock, f32, atol=0.01)
 
 
 @pytest.mark.parametrize("kind", ["openvino", "onnx", "torch"])
@@ -112,9 +107,11 @@ def test_fewer_than_five_frames_is_an_error(checkpoint, kind):
 
 def test_an_incomplete_or_damaged_export_is_refused_by_name(exported):
     folder = shutil.copytree(exported.parent, Path("copy"))
-    (folder / "model_step.bin").write_bytes(b"cut")
-    with pytest.raises(UsageError, match=r"model_step\.xml: .*damaged"):
-        Detector.load(folder / "model.xml")
+    weights = (folder / "model_step.bin").read_bytes()
+    for damaged in (b"cut", weights[:-1] + bytes([weights[-1] ^ 1])):
+        (folder / "model_step.bin").write_bytes(damaged)
+        with pytest.raises(UsageError, match=r"model_step\.xml: .*damaged"):
+            Detector.load(folder / "model.xml")
     (folder / "model_step.xml").unlink()
     with pytest.raises(UsageError, match="must lie beside it"):
         Detector.load(folder / "model.xml")

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from anomalib_transanomaly import MotionPostProcessor, PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
 from anomalib_transanomaly.calibration import alarm_threshold
-from anomalib_transanomaly.metrics import default_evaluator
+from anomalib_transanomaly.metrics import LocalisationAUROC, PixelAUROC, default_evaluator
 from anomalib_transanomaly.post_processor import worst_windows
 from anomalib_transanomaly.torch_model import Comparison
 from support import TINY_PAPER
@@ -126,7 +126,24 @@ def test_pixel_auroc_equals_scikit_learns():
     torch.manual_seed(0)
     masks = torch.rand(6, 32, 32) < 0.1
     maps = (torch.rand(6, 1, 32, 32) + 0.3 * masks[:, None]) / 1.3
-    metric = default_evaluator().test_metrics[-1]
+    metric = PixelAUROC()
     for anomaly_map, gt_mask in zip(maps.split(2), masks.split(2), strict=True):
         metric.update(SimpleNamespace(anomaly_map=anomaly_map, gt_mask=gt_mask))
     assert metric.compute().item() == pytest.approx(roc_auc_score(masks.flatten(), maps.flatten()), abs=1e-5)
+
+
+@given(st.integers(0, 1000))
+def test_localisation_follows_ucsds_criterion_at_every_threshold(seed):
+    rng = np.random.default_rng(seed)
+    masks = (rng.random((12, 6, 6)) < 0.3) & (np.arange(12) % 2 == 0)[:, None, None]
+    masks[::2, 0, 0] = True
+    maps = rng.integers(0, 12, masks.shape) + masks * rng.integers(0, 12, (12, 1, 1))
+    found, false = [], []
+    for threshold in range(24, -1, -1):
+        flagged = maps >= threshold
+        found.append(np.mean(5 * (flagged & masks)[::2].sum(axis=(1, 2)) >= 2 * masks[::2].sum(axis=(1, 2))))
+        false.append(flagged[1::2].any(axis=(1, 2)).mean())
+    metric = LocalisationAUROC()
+    tensors = {"anomaly_map": torch.tensor(maps / 24), "gt_mask": torch.tensor(masks), "frames": torch.arange(12)}
+    metric.update(SimpleNamespace(**tensors, video_path=["a"] * 12))
+    assert metric.compute().item() == pytest.approx(np.trapezoid(found, false), abs=1e-6)

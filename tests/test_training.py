@@ -187,6 +187,19 @@ def test_mixed_precision_trains_and_scores_in_fp32(yard_data):
     torch.testing.assert_close(halved.psnr, exact.psnr, atol=0.2, rtol=0)
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_compiled_training_follows_eager_training(yard_data):
+    losses = []
+    for compiled in (False, True):
+        seed_everything(0)
+        run = engine(max_steps=3)
+        small = {"image_size": 16, "widths": [4], "dim": 4, "spatial_depth": 0, "mixed_precision": False}
+        run.fit(TransAnomaly("fast", **small, compile=compiled), datamodule=yard_data)
+        losses.append(run.trainer.callback_metrics["generator_loss"].item())
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+
+
 def test_other_scoring_flags_recalibrate_or_are_refused(checkpoint, yard, yard_data):
     model = TransAnomaly(post_processor=SlidingWindowPostProcessor(16, 8))
     batches = engine().predict(model, datamodule=yard_data, ckpt_path=checkpoint)
@@ -209,7 +222,10 @@ def test_foreign_newer_and_damaged_checkpoints_are_refused_by_name(checkpoint, y
     newer["transanomaly"]["format_version"] = 99
     torch.save(newer, "newer.ckpt")
     Path("cut.ckpt").write_bytes(checkpoint.read_bytes()[:5000])
-    for name, cause in [("foreign", "was not saved by"), ("newer", "has format 99"), ("cut", "is damaged")]:
+    whole, weights = checkpoint.read_bytes(), newer["state_dict"]["model.generator.head.bias"].numpy().tobytes()
+    Path("rotten.ckpt").write_bytes(whole.replace(weights, bytes(len(weights))))
+    causes = {"foreign": "was not saved by", "newer": "has format 99", "cut": "is damaged", "rotten": "is damaged"}
+    for name, cause in causes.items():
         with pytest.raises(UsageError, match=rf"{name}\.ckpt: {cause}"):
             Detector.load(f"{name}.ckpt")
         with pytest.raises(UsageError, match=rf"{name}\.ckpt: {cause}"):
@@ -227,6 +243,7 @@ def test_a_test_in_a_fresh_folder_does_not_stop_the_next_training(checkpoint, ya
     [
         {"window_size": 300},
         {"image_size": 250},
+        {"image_size": 65_536},
         {"num_heads": 7},
         {"false_alarm_rate": 1.0},
         {"batch_size": 0},

@@ -4,6 +4,7 @@ import pickle
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from lightning.pytorch.utilities import move_data_to_device
@@ -70,20 +71,32 @@ def on_cpu(checkpoint: dict[str, Any]) -> dict[str, Any]:
 def read_checkpoint(path: Path | str) -> dict[str, Any]:
     """Read a checkpoint onto the CPU without running any code in it."""
     try:
+        with ZipFile(path) as archive:
+            if archive.testzip():  # torch skips the checksums
+                raise BadZipFile
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except FileNotFoundError:
         raise UsageError(f"{path}: no such checkpoint") from None
-    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError, ValueError):
+    except (BadZipFile, pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError, ValueError):
         raise UsageError(f"{path}: is damaged, or is not a TransAnomaly checkpoint") from None
     check_format(checkpoint.get(METADATA_KEY) if isinstance(checkpoint, dict) else None, path)
     return checkpoint
 
 
-def load_for_scoring(path: Path) -> Scorer:
-    """Rebuild the parts of a checkpoint that scoring needs."""
-    checkpoint = read_checkpoint(path)
-    settings = saved_settings(checkpoint, path)
+def load_for_scoring(checkpoint: dict[str, Any], name: object) -> Scorer:
+    """Rebuild the parts of a checkpoint that scoring needs. Torch exports call this by name: do not move it."""
+    settings = saved_settings(checkpoint, name)
     scorer = rebuilt_scorer(checkpoint["state_dict"], settings, settings)
     if not scorer.is_calibrated:
-        raise UsageError(f"{path}: has no threshold, since it was saved without normal video at hand")
-    return scorer.eval()
+        raise UsageError(f"{name}: has no threshold, since it was saved without normal video at hand")
+    return scorer.eval().requires_grad_(False)
+
+
+class PickledScorer:
+    """Unpickles as a scorer built from settings and weights, so that a torch export outlives changes to our classes."""
+
+    def __init__(self, scorer: Scorer, settings: Settings, name: str) -> None:
+        self._arguments = ({"state_dict": scorer.state_dict(), **describe(settings)}, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_for_scoring, self._arguments

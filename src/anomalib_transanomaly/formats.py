@@ -1,6 +1,7 @@
 """What saved models carry besides their weights, and how a foreign or newer file is told."""
 
 import json
+import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,11 +11,12 @@ from .errors import UsageError
 FORMAT_VERSION = 1
 METADATA_KEY = "transanomaly"
 """Under this key a checkpoint, and an OpenVINO graph's runtime information, hold our metadata."""
+CHECKSUM_KEY = "weights_crc32"
 
 
-def check_format(metadata: dict[str, Any] | None, name: object) -> dict[str, Any]:
+def check_format(metadata: Any, name: object) -> dict[str, Any]:
     """Return a file's metadata if this release can read the file."""
-    if metadata is None:
+    if not (isinstance(metadata, dict) and isinstance(metadata.get("format_version"), int)):
         raise UsageError(f"{name}: was not saved by TransAnomaly")
     if metadata["format_version"] > FORMAT_VERSION:
         raise UsageError(
@@ -27,6 +29,11 @@ def check_format(metadata: dict[str, Any] | None, name: object) -> dict[str, Any
 def step_graph_path(model_xml: Path) -> Path:
     """Return where the one-frame-at-a-time sibling of an OpenVINO export lies."""
     return model_xml.with_name(f"{model_xml.stem}_step.xml")
+
+
+def weights_checksum(graph_xml: Path) -> str:
+    """Return what a graph notes of its ``.bin``. OpenVINO would load any bytes of the right length."""
+    return f"{zlib.crc32(graph_xml.with_suffix('.bin').read_bytes()):08x}"
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,9 @@ class ModelInfo:
     @classmethod
     def from_json(cls, text: str | None, name: object) -> Self:
         """Read what ``to_json`` wrote into the file ``name``."""
-        fields = check_format(json.loads(text) if text else None, name)
-        del fields["format_version"]
-        return cls(**fields)
+        try:
+            fields = check_format(json.loads(text) if text else None, name)
+            del fields["format_version"]
+            return cls(**fields)
+        except (json.JSONDecodeError, TypeError):
+            raise UsageError(f"{name}: is damaged") from None

@@ -61,6 +61,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):  # type: ignore[misc]  # anom
         discriminator_learning_rate: A tenth of the generator's, unless given.
         schedule: ``linear`` warms up and then falls to zero at the last iteration.
         mixed_precision: Train in bfloat16 where the hardware has it, unless the Trainer has a precision.
+        compile: Train through ``torch.compile``, which needs a C++ compiler and takes a minute or so to start.
         scoring: How an error map becomes a score.
         window_size: The side of a sliding window.
         window_stride: The step between sliding windows.
@@ -107,6 +108,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):  # type: ignore[misc]  # anom
         discriminator_learning_rate: float | None = None,
         schedule: Literal["constant", "linear"] | None = None,
         mixed_precision: bool | None = None,
+        compile: bool | None = None,
         scoring: Scoring | None = None,
         window_size: int | None = None,
         window_stride: int | None = None,
@@ -211,6 +213,7 @@ class TransAnomaly(ExportMethods, AnomalibModule):  # type: ignore[misc]  # anom
             self.model.frame_rate.fill_(footage.frame_rate or 0)
         is_chosen = self.trainer.precision != "32-true" or host.typed_flag(self.trainer, "trainer.precision")
         self._autocasts = self.settings.mixed_precision and not is_chosen and training.has_bf16(self.device)
+        self._compiled = torch.compile(self.model.predict_samples) if self.settings.compile else None
         if self.hparams["preset"] == "paper" and self.device.type == "cpu" and self.trainer.is_global_zero:
             print(training.cpu_time_notice(self.model, self.settings, autocast_enabled=self._autocasts), flush=True)
 
@@ -223,7 +226,8 @@ class TransAnomaly(ExportMethods, AnomalibModule):  # type: ignore[misc]  # anom
 
         with self.toggled_optimizer(generator_optimizer):
             with training.autocast(self.device, enabled=self._autocasts):
-                rehearsal = self.model.predict_samples(training.relit(batch.image, self.settings.light_jitter))
+                samples = training.relit(batch.image, self.settings.light_jitter)
+                rehearsal = (self._compiled or self.model.predict_samples)(samples)
                 losses = generator_losses(rehearsal, self.discriminator, self.settings)
             self._descend(losses["generator"], generator_optimizer)
         self.model.trained_steps += 1

@@ -45,6 +45,7 @@ class Settings:
     discriminator_learning_rate: float | None = None
     schedule: Literal["constant", "linear"] = "constant"
     mixed_precision: bool = True
+    compile: bool = False
 
     scoring: Scoring = "sliding_window"
     window_size: int = 64
@@ -77,6 +78,8 @@ class Settings:
             self._refuse("intensity_weight", "some loss must have a weight")
 
     def _check_sizes(self) -> None:
+        if self.image_size > _MAX_IMAGE_SIZE:
+            self._refuse("image_size", f"must be {_MAX_IMAGE_SIZE} or less")
         multiple = math.lcm(4, self.fold * 2 ** len(self.widths))
         if self.image_size % multiple:
             self._refuse("image_size", f"this network needs a multiple of {multiple}")
@@ -114,6 +117,7 @@ NETWORK_SETTINGS = (
 )
 """The settings that are fixed once there are weights."""
 
+_MAX_IMAGE_SIZE = 2048
 _LEAST = {
     "image_size": 16,
     **dict.fromkeys(("fold", "skip_kernel", "dim", "num_heads", "mlp_ratio", "temporal_depth", "iterations"), 1),

@@ -62,6 +62,14 @@ def clips_of(frames: Tensor) -> Tensor:
     return frames.unfold(0, CLIP_LENGTH, 1).movedim(-1, 1)
 
 
+def moved(clips: Tensor, device: torch.device) -> Tensor:
+    """Copy clips to a device without waiting. Overlapping ones cross as one run, and stay views of it."""
+    overlap = clips.stride(0) == clips.stride(1)
+    frames = torch.cat([clips[0, :-1], clips[:, -1]]) if overlap else clips
+    frames = (frames.pin_memory() if device.type == "cuda" else frames).to(device, non_blocking=True)
+    return clips_of(frames) if overlap else frames
+
+
 class ScoredClips(IterableDataset[VideoBatch]):
     """Batches of consecutive clips. No batch spans two videos.
 

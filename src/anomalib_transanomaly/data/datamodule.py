@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from anomalib.data import AnomalibDataModule, VideoBatch
 from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import Transform
@@ -13,7 +14,7 @@ from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.video import Video, VideoError, open_video, paced
 from anomalib_transanomaly.video.pacing import is_slower
 
-from .clips import Reading, ScoredClips
+from .clips import Reading, ScoredClips, moved
 from .labels import LabelledVideo
 from .normal import HeldOutClips, NormalFootage, TrainingSamples
 
@@ -93,6 +94,12 @@ class FootageDataModule(AnomalibDataModule):
             paced(self._test_videos[0].video, reading.frame_rate, (), allow_slower=reading.allow_slower)  # refuses it
         share = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return _ClipLoader(ScoredClips(self._test_videos, reading, self.problems, *share), batch_size=None)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """Send each frame to a GPU once, from pinned memory."""
+        if device.type == "cuda":
+            batch.image = moved(batch.image, device)
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_footage": None}  # a spawned process fills its own cache

@@ -95,11 +95,11 @@ def read_ucsd_labels(path: Path) -> dict[str, list[Interval]]:
     """Read UCSD's MATLAB file, whose n-th assignment lists the 1-based anomalous frames of the n-th test clip."""
     clips: dict[str, list[Interval]] = {}
     for number, line in enumerate(_read_lines(path), start=1):
-        if not (assignment := re.match(r"[^%]*gt_frame\s*=\s*\[([^\]]*)\]", line)):
+        if not (assignment := re.match(r"\s*=\s*\[([^\]]*)\]", line.partition("%")[0].partition("gt_frame")[2])):
             continue
         clip, place = f"Test{len(clips) + 1:03d}", f"{path}, line {number}"
         clips[clip] = []
-        for span in re.findall(r"[^\s,]+", re.sub(r"\s*:\s*", ":", assignment[1])):
+        for span in re.findall(r"[^\s,]+", ":".join(map(str.strip, assignment[1].split(":")))):
             if not (ends := re.fullmatch(r"([1-9]\d{0,11})(?::([1-9]\d{0,11}))?", span)):
                 raise UsageError(f"{place}: {span!r} is not a range of frames such as 61:180")
             clips[clip].append(_interval([clip, str(int(ends[1]) - 1), str(int(ends[2] or ends[1]) - 1)], place))

@@ -64,8 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     videos = recorder.report.videos
     print(
-        f"{sum(video.scored for video in videos)} frames scored and {sum(video.events for video in videos)} events "
-        f"found in {time.monotonic() - started:.1f} s. Open {Path(output) / 'report.html'}"
+        f"Frames scored: {sum(video.scored for video in videos)}. Events: {sum(video.events for video in videos)}. "
+        f"Time: {time.monotonic() - started:.1f} s. Open {Path(output) / 'report.html'}"
     )
     return status
 

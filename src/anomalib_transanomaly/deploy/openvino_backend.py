@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.formats import METADATA_KEY, ModelInfo, step_graph_path
+from anomalib_transanomaly.formats import CHECKSUM_KEY, METADATA_KEY, ModelInfo, step_graph_path, weights_checksum
 from anomalib_transanomaly.openvino_runtime import ov
 from anomalib_transanomaly.presets import CONTEXT
 from anomalib_transanomaly.video import Image
@@ -48,8 +48,13 @@ def _read(core: ov.Core, path: Path) -> tuple[ov.Model, ModelInfo]:
         graph = core.read_model(path)
     except RuntimeError:
         raise UsageError(f"{path}: is not an OpenVINO model, or it or its .bin is damaged or missing") from None
-    text = graph.get_rt_info(METADATA_KEY).astype(str) if graph.has_rt_info(METADATA_KEY) else None
-    return graph, ModelInfo.from_json(text, path)
+    text, checksum = (
+        graph.get_rt_info(key).astype(str) if graph.has_rt_info(key) else None for key in (METADATA_KEY, CHECKSUM_KEY)
+    )
+    info = ModelInfo.from_json(text, path)
+    if checksum != weights_checksum(path):
+        raise UsageError(f"{path}: its .bin is damaged, or from another export")
+    return graph, info
 
 
 class _OpenVINOStep:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from anomalib_transanomaly.checkpoint import load_for_scoring
+from anomalib_transanomaly.checkpoint import load_for_scoring, read_checkpoint
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.torch_model import History
 from anomalib_transanomaly.video import Image
@@ -19,7 +19,7 @@ class TorchBackend:
         if device.startswith("cuda") and not torch.cuda.is_available():
             raise UsageError(f"The device is {device}, but torch finds no CUDA GPU")
         self._device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
-        self._scorer = load_for_scoring(path).to(self._device)
+        self._scorer = load_for_scoring(read_checkpoint(path), path).to(self._device)
         self.info = self._scorer.info
 
     def start(self, thresholds: Floats) -> Step:

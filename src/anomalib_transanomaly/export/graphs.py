@@ -1,12 +1,14 @@
 """The two OpenVINO graphs, assembled from the same traced pieces so that compression treats them alike."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from anomalib_transanomaly.formats import CHECKSUM_KEY, METADATA_KEY, ModelInfo, weights_checksum
 from anomalib_transanomaly.openvino_runtime import ov
 from anomalib_transanomaly.post_processor import Scores
 from anomalib_transanomaly.presets import CONTEXT
@@ -105,6 +107,14 @@ class Graphs:
         with tracing():
             traced = torch.jit.trace(_Function(self.scorer, function), tuple(inputs), check_trace=False)
             return ov.convert_model(traced, example_input=tuple(inputs), input=declared, share_weights=False)
+
+
+def save(graph: ov.Model, info: ModelInfo, path: Path) -> None:
+    """Write a graph with our metadata, which holds the checksum of the weights as they are written."""
+    graph.set_rt_info(info.to_json(), METADATA_KEY)
+    ov.save_model(graph, path, compress_to_fp16=False)
+    graph.set_rt_info(weights_checksum(path), CHECKSUM_KEY)
+    ov.save_model(graph, path, compress_to_fp16=False)
 
 
 class _Function(nn.Module):

@@ -1,6 +1,7 @@
 """The methods that ``Engine.export`` calls."""
 
 from copy import deepcopy
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from anomalib.deploy import CompressionType
 
 from anomalib_transanomaly import checkpoint, host
 from anomalib_transanomaly.data.normal import NormalFootage
-from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.formats import METADATA_KEY, step_graph_path
+from anomalib_transanomaly.presets import Settings
+from anomalib_transanomaly.saving import replacing, save_torch
 from anomalib_transanomaly.scorer import Scorer
 
 from .tracing import example_frames, tracing
@@ -27,9 +29,9 @@ class ExportMethods:
 
     def to_torch(self, export_root: Path | str, model_file_name: str = "model") -> Path:
         """Write ``weights/torch/model.pt`` for ``TorchInferencer``."""
-        scorer, _ = _prepared(self)
-        path = _export_path(export_root, "torch", f"{model_file_name}.pt")
-        torch.save({"model": scorer, METADATA_KEY: scorer.info.to_json()}, path)
+        scorer, settings, _ = _prepared(self)
+        path = Path(export_root, "weights", "torch", f"{model_file_name}.pt")
+        save_torch({"model": checkpoint.PickledScorer(scorer, settings, path.name)}, path)
         return path
 
     def to_onnx(
@@ -42,8 +44,8 @@ class ExportMethods:
         """Write ``weights/onnx/model.onnx``. It takes frames of any size unless ``input_size`` fixes one."""
         import onnx
 
-        scorer, _ = _prepared(self)
-        path = _export_path(export_root, "onnx", f"{model_file_name}.onnx")
+        scorer, *_ = _prepared(self)
+        path = Path(export_root, "weights", "onnx", f"{model_file_name}.onnx")
         axes = {"input": {0: "frames"} if input_size else {0: "frames", 2: "height", 3: "width"}}
         options: dict[str, Any] = {
             "input_names": ["input"],
@@ -52,11 +54,13 @@ class ExportMethods:
             "opset_version": 18,
             "dynamo": False,  # torch.export cannot follow the resize's factor through any frame size
         }
+        traced: Any = BytesIO()
         with tracing():
-            torch.onnx.export(scorer, (example_frames(input_size),), path, **options | kwargs)
-        graph = onnx.load(path)
+            torch.onnx.export(scorer, (example_frames(input_size),), traced, **options | kwargs)
+        graph = onnx.load_from_string(traced.getvalue())
         onnx.helper.set_model_props(graph, {METADATA_KEY: scorer.info.to_json()})
-        onnx.save(graph, path)
+        with replacing(path) as staged:
+            onnx.save(graph, staged)
         return path
 
     def to_openvino(
@@ -76,28 +80,26 @@ class ExportMethods:
 
         ``INT8_ACQ`` keeps the mean change of held-out normal frames' scores under ``max_drop``; it reads no labels.
         """
-        from anomalib_transanomaly.openvino_runtime import ov
-
         from .compression import compress
-        from .graphs import Graphs
+        from .graphs import Graphs, save
 
-        scorer, footage = _prepared(self, datamodule)
+        scorer, _, footage = _prepared(self, datamodule)
         graphs = Graphs(scorer)
         compression = CompressionType(compression_type) if compression_type else None
         if compression:
             compress(graphs, compression, footage, max_drop)
-        path = _export_path(export_root, "openvino", f"{model_file_name}.xml")
-        for graph, target in (
-            (graphs.clip_graph(OUTPUT_NAMES, input_size), path),
-            (graphs.step_graph(), step_graph_path(path)),
-        ):
-            graph.set_rt_info(scorer.info.to_json(), METADATA_KEY)
-            ov.save_model(graph, target, compress_to_fp16=False)
+        clip_graph, step_graph = graphs.clip_graph(OUTPUT_NAMES, input_size), graphs.step_graph()
+        path = Path(export_root, "weights", "openvino", f"{model_file_name}.xml")
+        with replacing(path) as staged:
+            save(clip_graph, scorer.info, staged)
+            save(step_graph, scorer.info, step_graph_path(staged))
         return path
 
 
-def _prepared(model: Any, datamodule: AnomalibDataModule | None = None) -> tuple[Scorer, NormalFootage | None]:
-    """Return a calibrated copy of the model's scorer on the CPU, and the normal video if any was given."""
+def _prepared(
+    model: Any, datamodule: AnomalibDataModule | None = None
+) -> tuple[Scorer, Settings, NormalFootage | None]:
+    """Return a calibrated copy of the model's scorer on the CPU, its settings, and any normal video."""
     if not model.model.trained_steps:
         raise model.uncalibrated_error()
     call = host.export_call()
@@ -115,13 +117,4 @@ def _prepared(model: Any, datamodule: AnomalibDataModule | None = None) -> tuple
         if footage is None:
             raise model.uncalibrated_error()
         scorer.calibrate(footage)
-    return scorer.eval().requires_grad_(False), footage
-
-
-def _export_path(root: Path | str, kind: str, file_name: str) -> Path:
-    folder = Path(root) / "weights" / kind
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"{folder}: cannot be written ({error.strerror})") from None
-    return folder / file_name
+    return scorer.eval().requires_grad_(False), settings, footage

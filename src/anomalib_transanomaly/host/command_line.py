@@ -1,5 +1,6 @@
 """What the user asked for, where anomalib does not pass it on."""
 
+import errno
 import sys
 import traceback
 import warnings
@@ -24,6 +25,7 @@ _MISLEADING_WARNINGS = (
     r".*'pin_memory' argument is set as true",
     r".*isinstance\(treespec, LeafSpec\)",
 )
+_DISK_FAULTS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _caller(qualified_name: str) -> FrameType | None:
@@ -67,7 +69,7 @@ def brief_errors() -> Iterator[None]:
     print_traceback = sys.excepthook
 
     def report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if isinstance(error, UsageError | VideoError):
+        if isinstance(error, UsageError | VideoError) or (isinstance(error, OSError) and error.errno in _DISK_FAULTS):
             print(f"Error: {error}", file=sys.stderr)
         else:
             print_traceback(kind, error, trace)

@@ -1,17 +1,16 @@
 """One folder for each run, and a checkpoint in it however the run ends."""
 
-import os
 import time
 from pathlib import Path
 from typing import Any
 
-import torch
 from anomalib.utils.path import create_versioned_dir
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.trainer.states import TrainerFn
 
 from anomalib_transanomaly.errors import UsageError
+from anomalib_transanomaly.saving import save_torch
 
 from .command_line import config_saver
 
@@ -120,28 +119,13 @@ class RunCheckpoint(ModelCheckpoint):
             return
         path = Path(self.dirpath or "") / "model.ckpt"
         if trainer.is_global_zero:
-            _write_whole(trainer._checkpoint_connector.dump_checkpoint(weights_only=False), path)
+            save_torch(trainer._checkpoint_connector.dump_checkpoint(weights_only=False), path)
         self.best_model_path = self.last_model_path = str(path)
         self._saved_step = trainer.global_step
 
     def _announce(self, trainer: Trainer) -> None:
         if trainer.is_global_zero and self._saved_step is not None:
             print(f"Checkpoint after {self._saved_step} iterations: {self.best_model_path}", flush=True)
-
-
-def _write_whole(checkpoint: dict[str, Any], path: Path) -> None:
-    """Replace the last checkpoint only once the new one is wholly on disk."""
-    partial = path.with_suffix(".partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            torch.save(checkpoint, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except (OSError, RuntimeError) as error:
-        partial.unlink(missing_ok=True)
-        raise UsageError(f"{path}: cannot be saved ({error.__context__ or error})") from None
 
 
 class RunFolder(Callback):

@@ -10,7 +10,7 @@ import PIL.Image
 import PIL.ImageOps
 from natsort import natsorted, ns
 
-from .frame import Frame, Image, check_size
+from .frame import Frame, Image, VideoError, check_size, too_large
 
 IMAGE_SUFFIXES = frozenset(
     {
@@ -81,6 +81,10 @@ class FolderVideo:
         for index, file_name in enumerate(self._file_names[start:stop], start):
             try:
                 frame = Frame(index, None, read_image(self.path / file_name))
-            except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
+            except VideoError:
+                raise
+            except PIL.Image.DecompressionBombError:  # it is far past our own limit
+                raise too_large(str(self.path / file_name)) from None
+            except (OSError, SyntaxError, ValueError) as error:
                 frame = Frame(index, None, None, damage=f"{file_name}: {error}")
             yield frame

@@ -65,4 +65,9 @@ class Video(Source, Protocol):
 def check_size(name: str, width: int, height: int) -> None:
     """Refuse frames so large that they are a mistake, before any is decoded."""
     if width * height > MAX_PIXELS:
-        raise VideoError(f"{name}: frames of {width}x{height} are past the limit of {MAX_PIXELS:,} pixels")
+        raise too_large(name)
+
+
+def too_large(name: str) -> VideoError:
+    """Return the error for such frames."""
+    return VideoError(f"{name}: its frames are past the limit of {MAX_PIXELS:,} pixels")
