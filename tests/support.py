@@ -75,11 +75,12 @@ def write_video(path, frames, rate=10, codec="libx264", pix_fmt="yuv420p", times
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path.absolute()), "w", **options) as container:
         stream = container.add_stream(codec, Fraction(rate), {"crf": "10"} if codec == "libx264" else {})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
-        stream.bit_rate = 2_000_000
+        context = stream.codec_context
+        context.height, context.width = frames[0].shape[:2]
+        context.pix_fmt = pix_fmt
+        context.bit_rate = 2_000_000
         if times is not None:
-            stream.codec_context.time_base = Fraction(1, 1000)
+            context.time_base = Fraction(1, 1000)
         if prepare:
             prepare(stream)
         for at, pixels in enumerate(frames):

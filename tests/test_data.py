@@ -178,7 +178,7 @@ def test_a_damaged_frame_is_named_gets_no_score_and_shifts_nothing(checkpoint, c
         shutil.copyfile(request.getfixturevalue("shared") / "oddities/ped1-Test017-142.tif", path)
     else:
         path.write_bytes(path.read_bytes()[:300])
-    with pytest.raises(OSError, match=r"truncated|decoder error|-2"):
+    with pytest.raises(OSError, match=r"truncated|decoder error|broken data|-2"):
         PIL.Image.open(path).load()
     scored = [*range(4, 12), *range(17, 30)]
     clean = {result.frame: result.score for result in Detector.load(checkpoint).score("clean")}

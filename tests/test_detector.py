@@ -79,7 +79,7 @@ def test_normal_video_raises_no_event_through_a_repeat_or_a_change_of_light(expo
 
 def test_a_coarse_encoders_key_frames_raise_no_event():
     def film(name, length, seed, interval):
-        write_video(name, scene(length, seed), prepare=lambda stream: stream.options.update(crf="30", g=interval))
+        write_video(name, scene(length, seed), prepare=lambda s: s.codec_context.options.update(crf="30", g=interval))
 
     for seed in range(6):
         film(f"normal/{seed}.mp4", 80, seed, "250")  # so that it never meets a key frame in training

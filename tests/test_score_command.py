@@ -45,7 +45,7 @@ def test_a_folder_gives_rows_events_a_report_and_annotated_copies(exported, yard
     assert change[10] < 3 < 15 < change[30]
     with av.open("out/annotated/event.mp4") as container:
         stream = container.streams.video[0]
-        assert (stream.average_rate, stream.codec.name, stream.pix_fmt) == (10, "h264", "yuv420p")
+        assert (stream.average_rate, stream.codec_context.name, stream.codec_context.pix_fmt) == (10, "h264", "yuv420p")
 
 
 def test_bad_files_get_a_line_each_and_cost_no_other_results(exported, yard):

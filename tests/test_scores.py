@@ -91,7 +91,7 @@ def evaluate(videos):
         batch = SimpleNamespace(**fields, video_path=[name] * len(raw), frames=torch.arange(len(raw)), anomaly_map=None)
         for metric in metrics:
             metric.update(batch)
-    return {metric.name: float(metric.compute()) for metric in metrics[:-1]}
+    return {metric.name: float(metric.compute()) for metric in metrics if "anomaly_map" not in metric.fields}
 
 
 def test_aurocs_reproduce_a_peers_published_figures(shared):

@@ -48,7 +48,7 @@ def assert_shows(frames, expected, tolerance=4):
 )
 def test_containers_and_codecs_give_the_pictures_and_times(name, codec, pix_fmt):
     rate = Fraction(30000, 1001)
-    write_video(name, FRAMES, rate, codec, pix_fmt, prepare=lambda stream: setattr(stream, "gop_size", 7))
+    write_video(name, FRAMES, rate, codec, pix_fmt, prepare=lambda stream: setattr(stream.codec_context, "gop_size", 7))
     assert find_videos(".") == [f"./{name}"]
     video = open_video(name)
     frames = list(video.frames())
@@ -67,6 +67,12 @@ def test_a_phones_rotation_is_applied(degrees, mirrored):
     write_video("a.mp4", FRAMES, prepare=lambda stream: stream.set_display_rotation(degrees, hflip=mirrored))
     upright = np.rot90(FRAMES, degrees // 90, axes=(1, 2))
     assert_shows(open_video("a.mp4").frames(), upright[:, :, ::-1] if mirrored else upright, tolerance=2)
+
+
+def test_tags_that_are_not_utf8_do_no_harm():
+    path = write_video("a.mkv", FRAMES, prepare=lambda stream: stream.metadata.update(title="Entrance"))
+    path.write_bytes(path.read_bytes().replace(b"Entrance", "Entrée à".encode("latin-1")).replace(b"Lavf", b"L\xe4vf"))
+    assert_shows(open_video(path).frames(), FRAMES)
 
 
 def test_non_square_pixels_are_stretched():

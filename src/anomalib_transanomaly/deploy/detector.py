@@ -143,7 +143,7 @@ class Detector:
         """Yield every frame of an opened source, with its result if it has one."""
         frames = paced(source, self.frame_rate, allow_slower=self._allow_slower)
         self.reset()
-        self._name = source.name
+        self._name: str = source.name
         follows = True
         try:
             for frame in frames:
@@ -169,7 +169,7 @@ class Detector:
     def _begin(self) -> None:
         self._step = self._backend.start(self._raw_thresholds)
         self._events: EventBuilder = EventBuilder(*self._event_rule)
-        self._name: str = "pushed frames"
+        self._name = "pushed frames"
         self._pushed = 0
         self._scored: int = 0
         self._alarms: int = 0

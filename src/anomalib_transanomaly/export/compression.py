@@ -61,7 +61,7 @@ def _outside_network(piece: ov.Model) -> Any:
         for node in piece.get_ops()
         if not is_network(node) and node.get_type_name() != "Constant"
     ]
-    return nncf.IgnoredScope(names=names, validate=False)
+    return nncf.Scope(names=names, validate=False)
 
 
 def _compile(piece: ov.Model) -> ov.CompiledModel:

@@ -19,7 +19,7 @@ _TO_SDR: dict[str, Any] = {"dst_color_trc": ColorTrc.BT709, "dst_color_primaries
 def open_container(location: str, name: str, **options: Any) -> tuple[InputContainer, av.VideoStream]:
     """Open a file or URL and pick the video stream that a player would. Errors mention only ``name``."""
     try:
-        container = av.open(location, "r", metadata_errors="replace", **options)
+        container = av.open(location, "r", **options)
     except av.FFmpegError as error:
         cause = "it is truncated, or not a video" if isinstance(error, av.InvalidDataError) else error.strerror
         raise VideoError(f"{name}: cannot be opened as video ({cause})") from None
@@ -30,7 +30,7 @@ def open_container(location: str, name: str, **options: Any) -> tuple[InputConta
             raise VideoError(f"{name}: holds no video")
         if stream.codec_context is None:
             raise VideoError(f"{name}: its video codec is unknown to FFmpeg")
-        check_size(name, stream.width, stream.height)
+        check_size(name, stream.codec_context.width, stream.codec_context.height)
     except VideoError:
         container.close()
         raise

@@ -53,8 +53,9 @@ class FileVideo:
         start_s = (start - 0.5) / self._rate
         container, stream = self._open()
         with container:
-            if stream.width * stream.height > _THREADED_PIXELS:
-                stream.thread_type = "AUTO"
+            codec = stream.codec_context
+            if codec.width * codec.height > _THREADED_PIXELS:
+                codec.thread_type = "AUTO"
             decoder = Decoder(stream, self._rate, _is_pause)
             first_s = _first_frame_s(container, stream)
             if start and (key_frame := self._key_frame_before(start_s - first_s)):

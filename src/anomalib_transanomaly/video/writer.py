@@ -28,10 +28,10 @@ class VideoWriter:
         """Add a frame at ``time_s``, or at the next tick of the frame rate."""
         if self._stream is None:
             self._stream = self._container.add_stream("libx264", self._rate, {"preset": "veryfast", "crf": "20"})
-            height, width = image.shape[:2]
-            self._stream.height, self._stream.width = height, width
-            self._stream.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"  # 4:2:0 needs even sides
-            self._stream.codec_context.time_base = _TIME_BASE
+            codec = self._stream.codec_context
+            codec.height, codec.width = image.shape[:2]
+            codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"  # 4:2:0 needs even sides
+            codec.time_base = _TIME_BASE
         frame = av.VideoFrame.from_ndarray(image, format="rgb24")
         ticks = round((self._count / self._rate if time_s is None else time_s) / _TIME_BASE)
         frame.pts = self._last_pts = max(ticks, self._last_pts + 1)
