@@ -98,11 +98,12 @@ def test_export_applies_scoring_flags_or_refuses_them(checkpoint, yard, yard_dat
     np.testing.assert_allclose(infer(path, decode(video)).pred_score, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["openvino", "torch"])
+@pytest.mark.parametrize("kind", ["openvino", "onnx", "torch"])
 def test_fewer_than_five_frames_is_an_error(checkpoint, kind):
     path = engine().export(TransAnomaly(), kind, "export", ckpt_path=checkpoint)
-    with pytest.raises((UsageError, RuntimeError), match="5"):
-        infer(path, scene(4))
+    for length in (1, 4):
+        with pytest.raises((UsageError, RuntimeError), match=r"needs.5.consecutive.frames"):
+            infer(path, scene(length))
 
 
 def test_an_incomplete_or_damaged_export_is_refused_by_name(exported):

@@ -41,9 +41,11 @@ def _at_least_one(factor: int) -> int:
 
 def _stretch(planes: Tensor, size: int, gain: float) -> Tensor:
     """Interpolate linearly along axis 2. OpenVINO's own interpolation is slower, and will not stay in f32."""
-    length = planes.shape[2]
-    sources = ((torch.arange(size, device=planes.device) + 0.5) * length / size - 0.5).clamp(min=0)
-    before, share = sources.long(), (sources - sources.floor())[:, None]
+    length, unit = planes.shape[2], 2 * size
+    # Positions are whole numbers of 1 / unit: a runtime that picks bfloat16 would round floats by whole pixels.
+    sources = (torch.arange(1, unit, 2, device=planes.device) * length - size).clamp(min=0)
+    before = sources // unit
+    share = (sources - before * unit)[:, None] / unit
     after = (before + 1).clamp(max=length - 1)
     return planes.index_select(2, before) * (gain - gain * share) + planes.index_select(2, after) * (gain * share)
 

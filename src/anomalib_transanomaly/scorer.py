@@ -29,6 +29,11 @@ def as_inference_batch(scores: Scores) -> InferenceBatch:
     return InferenceBatch(scores.score, scores.score > 0.5, scores.anomaly_map, scores.anomaly_map > 0.5)
 
 
+class _NotEmpty(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        return values + 0 * values[:1].reshape(1, 1).sum()
+
+
 class Scorer(nn.Module):
     """Scores N consecutive frames (N, 3, H, W) of any size into N - 4 results, or clips (B, 5, 3, H, W) into B."""
 
@@ -36,6 +41,7 @@ class Scorer(nn.Module):
         super().__init__()
         self.model = model
         self.post_processor = post_processor
+        self.needs_5_consecutive_frames = _NotEmpty()  # a graph's only error message is the name of the node that fails
 
     def forward(self, frames: Tensor) -> InferenceBatch:
         """Score uint8 frames, or floats in [0, 1]."""
@@ -44,7 +50,11 @@ class Scorer(nn.Module):
         if not torch.jit.is_tracing() and len(frames) < CLIP_LENGTH:
             raise UsageError(f"A score needs {CLIP_LENGTH} consecutive frames (N, 3, H, W), not {tuple(frames.shape)}")
         encoding = self.model.encode_run(self.model.resize(frames))
-        return as_inference_batch(self.post_processor(self.model.compare_run(encoding)))
+        return self.outputs(self.post_processor(self.model.compare_run(encoding)))
+
+    def outputs(self, scores: Scores) -> InferenceBatch:
+        """Return an export's outputs. A graph that was given too few frames fails here, or it would return nothing."""
+        return as_inference_batch(scores._replace(score=self.needs_5_consecutive_frames(scores.score)))
 
     @property
     def info(self) -> ModelInfo:

@@ -12,7 +12,7 @@ from anomalib_transanomaly.formats import CHECKSUM_KEY, METADATA_KEY, ModelInfo,
 from anomalib_transanomaly.openvino_runtime import ov
 from anomalib_transanomaly.post_processor import Scores
 from anomalib_transanomaly.presets import CONTEXT
-from anomalib_transanomaly.scorer import Scorer, as_inference_batch
+from anomalib_transanomaly.scorer import Scorer
 from anomalib_transanomaly.torch_model import preceding, split_run
 
 from .tracing import example_frames, tracing
@@ -72,7 +72,7 @@ class Graphs:
         thresholds = ov.opset13.constant(self.scorer.post_processor.thresholds.numpy()).output(0)
         scores = _call(self.judge, [thresholds, *_call(self._split, encoding)])[: len(Scores._fields)]
         example = self.scorer.post_processor(self.scorer.model.compare_run(self._encoding))
-        outputs = _call(self._trace(lambda *fields: as_inference_batch(Scores(*fields)), example), scores)
+        outputs = _call(self._trace(lambda *fields: self.scorer.outputs(Scores(*fields)), example), scores)
         return _assemble(dict(zip(output_names, outputs, strict=True)), [frames])
 
     def step_graph(self) -> ov.Model:
