@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from anomalib_transanomaly.deploy import Result
 from anomalib_transanomaly.deploy.events import EventBuilder
 from anomalib_transanomaly.deploy.report import Curve
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.video import VideoError
+from anomalib_transanomaly.video import VideoError, open_video
 from support import EVENT, EVENT_BOX, TINY, decode, engine, scene, write_frames, write_video
 
 
@@ -31,6 +32,18 @@ def test_pushed_frames_score_as_the_file_and_as_its_first_half(model, yard):
     detector.reset()
     buffer = np.empty_like(decode(video)[0])  # a camera driver reuses its buffer
     assert pushed(detector, (np.copyto(buffer, frame) or buffer for frame in decode(video))) == whole
+
+
+def test_reading_ahead_loses_no_frame_of_a_file_that_is_cut_short(model):
+    path = write_video("cut.mp4", scene(100), options={"movflags": "faststart"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    frames, results = [], []
+    for found, items in ((frames, open_video(path).frames()), (results, Detector.load(model).score(path))):
+        with pytest.raises(VideoError, match="truncated"):
+            found.extend(items)
+    images = [frame.image for frame in takewhile(lambda frame: not frame.damage, frames)]
+    assert len(images) > 20
+    assert [result.score for result in results] == pushed(Detector.load(model), images)[4:]
 
 
 def test_streams_share_a_model_and_nothing_else(model):

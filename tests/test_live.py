@@ -76,7 +76,9 @@ def test_a_source_that_outruns_the_model_is_skipped_through_without_an_alarm(exp
     assert seen[-1][1] is not None
     for at, (_, result) in enumerate(seen):
         assert (result is not None) == (at >= 4 and all(frame.image is not None for frame, _ in seen[at - 4 : at + 1]))
-    assert not any(result and result.event for _, result in seen)
+        if result:  # nothing from before a skip reaches it
+            detector.reset()
+            assert [detector.push(frame.image) for frame, _ in seen[at - 4 : at + 1]][-1].score == result.score < 0.7
 
 
 def test_a_camera_is_read_as_rgb_until_it_stops(exported, monkeypatch):

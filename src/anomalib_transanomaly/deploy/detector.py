@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
 from copy import copy
 from pathlib import Path
 from typing import Self, get_args
@@ -11,15 +12,17 @@ import numpy as np
 
 from anomalib_transanomaly.calibration import alarm_threshold
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.video import Frame, Image, Source, open_source, paced
+from anomalib_transanomaly.video import Frame, Image, LiveSource, Source, VideoError, open_source, paced
 
-from .backend import Backend, Precision
+from .backend import READ_AHEAD, Backend, Pending, Precision
 from .events import MAX_GAP_S, MIN_FRAMES, Event, EventBuilder
 from .result import Result
 
 logger = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str] | int
+_Started = tuple[Frame, Pending | None]
+_MAX_THINNING = 8  # frames that may wait for each pending answer
 _NEARLY_ALL = 0.9
 _FEWEST_JUDGED = 20
 _JUDGED_AT = 300  # frames: a stream has no end to wait for
@@ -126,7 +129,8 @@ class Detector:
         if time_s is None and self.frame_rate:
             time_s = self._pushed / self.frame_rate
         self._pushed += 1
-        return self._judge(np.ascontiguousarray(frame), self._pushed - 1, time_s)
+        pending = self._step(np.ascontiguousarray(frame))
+        return self._judge(pending, frame, self._pushed - 1, time_s) if pending else None
 
     def score(self, source: Location) -> Iterator[Result]:
         """Yield the result of every scored frame of a video, frame folder, camera or URL."""
@@ -144,9 +148,9 @@ class Detector:
         frames = paced(source, self.frame_rate, allow_slower=self._allow_slower)
         self.reset()
         self._name: str = source.name
-        follows = True
+        ahead = 0 if isinstance(source, LiveSource) else READ_AHEAD  # an alarm must not wait for later frames
         try:
-            for frame in frames:
+            for frame, pending in _delayed(self._started(frames, ahead), ahead):
                 if frame.damage:
                     logger.warning(
                         "%s: frame %d is damaged and has no score (%s)", source.name, frame.index, frame.damage
@@ -154,17 +158,25 @@ class Detector:
                 result = None
                 if frame.after_gap:
                     self._events.close()
-                if frame.image is not None and not frame.surplus:
-                    if frame.after_gap or not follows:
-                        self._step = self._backend.start(self._raw_thresholds)
-                    result = self._judge(frame.image, frame.index, frame.time_s)
-                if not frame.surplus:
-                    follows = frame.image is not None
+                if pending and frame.image is not None:
+                    result = self._judge(pending, frame.image, frame.index, frame.time_s)
                 yield frame, result
             if self._scored < _JUDGED_AT:
                 warn_if_nearly_all(self._name, self._alarms, self._scored)
         finally:
             self._events.close()
+
+    def _started(self, frames: Iterable[Frame], ahead: int) -> Iterator[_Started]:
+        """Start to score each frame, with a new history after a gap or a frame that is missing."""
+        step = None
+        for frame in frames:
+            if frame.after_gap or (frame.image is None and not frame.surplus):
+                step = None
+            if frame.image is None or frame.surplus:
+                yield frame, None
+            else:
+                step = step or self._backend.start(self._raw_thresholds, reads_ahead=ahead > 0)
+                yield frame, step(frame.image)
 
     def _begin(self) -> None:
         self._step = self._backend.start(self._raw_thresholds)
@@ -174,9 +186,8 @@ class Detector:
         self._scored: int = 0
         self._alarms: int = 0
 
-    def _judge(self, image: Image, index: int, time_s: float | None) -> Result | None:
-        if (answer := self._step(image)) is None:
-            return None
+    def _judge(self, pending: Pending, image: Image, index: int, time_s: float | None) -> Result:
+        answer = pending()
         height, width = image.shape[:2]
         result = Result(index, time_s, answer.score, answer.psnr, self.threshold, (width, height), answer.anomaly_map)
         result.event = self._events.add(result)
@@ -184,6 +195,20 @@ class Detector:
         if self._scored == _JUDGED_AT:
             warn_if_nearly_all(self._name, self._alarms, self._scored)
         return result
+
+
+def _delayed(started: Iterable[_Started], ahead: int) -> Iterator[_Started]:
+    """Yield frames in order, but only once more than ``ahead`` answers are pending."""
+    waiting: deque[_Started] = deque()
+    try:
+        for each in started:
+            waiting.append(each)
+            while len(waiting) > _MAX_THINNING * ahead or sum(bool(pending) for _, pending in waiting) > ahead:
+                yield waiting.popleft()
+    except VideoError:  # a file that is cut short keeps its last good frames
+        yield from waiting
+        raise
+    yield from waiting
 
 
 def warn_if_nearly_all(name: str, alarms: int, scored: int) -> None:

@@ -1,6 +1,8 @@
 """Running an OpenVINO export's step graph."""
 
 from collections import deque
+from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +10,16 @@ import numpy as np
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.formats import CHECKSUM_KEY, METADATA_KEY, ModelInfo, step_graph_path, weights_checksum
 from anomalib_transanomaly.openvino_runtime import ov
-from anomalib_transanomaly.presets import CONTEXT
+from anomalib_transanomaly.presets import CLIP_LENGTH, CONTEXT
 from anomalib_transanomaly.video import Image
 
-from .backend import Answer, Floats, Precision, Step
+from .backend import READ_AHEAD, Answer, Floats, Pending, Precision, Step
 
-# The step graph takes (frame, thresholds, *history) and returns (score, psnr, anomaly_map, *encoding).
-_PLAIN_INPUTS, _PLAIN_OUTPUTS = 2, 3
+_ANSWER = Answer._fields  # the step graph's first outputs; the rest are the frame's encoding
 
 
 class OpenVINOBackend:
-    """An export, compiled once."""
+    """An export, compiled once for all its streams."""
 
     def __init__(self, path: Path, precision: Precision, device: str) -> None:
         core = ov.Core()
@@ -29,18 +30,34 @@ class OpenVINOBackend:
         graph, sibling_info = _read(core, sibling)
         if sibling_info != self.info:
             raise UsageError(f"{path}: {sibling.name} beside it is from another export")
-        config = {"PERFORMANCE_HINT": "LATENCY"}
+        config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY"}
         # Between quantised layers, bfloat16 only adds conversions.
         if precision == "f32" or any(node.get_type_name() == "FakeQuantize" for node in graph.get_ops()):
             config["INFERENCE_PRECISION_HINT"] = "f32"
         device = "CPU" if device == "auto" else device.upper()
         if device.split(".")[0] not in {name.split(".")[0] for name in core.available_devices}:
             raise UsageError(f"OpenVINO has no device {device}; it finds {', '.join(core.available_devices)}")
-        self._compiled = core.compile_model(graph, device, config)
+        self._core, self._graph, self._config, self._device = core, graph, config, device
+        self._whole = core.compile_model(graph, device, config)
 
-    def start(self, thresholds: Floats) -> Step:
+    def start(self, thresholds: Floats, *, reads_ahead: bool = False) -> Step:
         """Begin a stream."""
-        return _OpenVINOStep(self._compiled, thresholds)
+        if reads_ahead:
+            return _OpenVINOStep(self._pipeline, thresholds, READ_AHEAD)
+        return _OpenVINOStep([self._whole], thresholds, 0)
+
+    @cached_property
+    def _pipeline(self) -> list[ov.CompiledModel]:
+        """Stages that work on several frames at once. Cores that share one frame's small layers mostly wait."""
+        if self._device != "CPU" or (threads := self._whole.get_property("INFERENCE_NUM_THREADS")) < 2:
+            return [self._whole]
+        encoder, judge = _halves(self._graph)
+        compile_stage = partial(self._core.compile_model, device_name="CPU")
+        config = self._config | {"ENABLE_CPU_PINNING": False}  # or both would take the first cores
+        return [
+            compile_stage(encoder, config=config | {"INFERENCE_NUM_THREADS": threads // 2}),
+            compile_stage(judge, config=config | {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": READ_AHEAD}),
+        ]
 
 
 def _read(core: ov.Core, path: Path) -> tuple[ov.Model, ModelInfo]:
@@ -57,26 +74,58 @@ def _read(core: ov.Core, path: Path) -> tuple[ov.Model, ModelInfo]:
     return graph, info
 
 
+def _halves(graph: ov.Model) -> tuple[ov.Model, ov.Model]:
+    """Cut the step graph where a frame has been encoded."""
+    graph = graph.clone()
+    encoding = [result.input_value(0) for result in graph.get_results()[len(_ANSWER) :]]
+    encoder = ov.Model(encoding, graph.get_parameters()).clone()
+    parameters = [ov.opset13.parameter(part.partial_shape, np.float32) for part in encoding]
+    for part, parameter in zip(encoding, parameters, strict=True):
+        part.replace(parameter.output(0))  # it takes the name too
+    return encoder, ov.Model(graph.get_results()[: len(_ANSWER)], graph.get_parameters()[1:] + parameters)
+
+
 class _OpenVINOStep:
-    """Five requests in a ring: each reads its history straight from the outputs of the four before it."""
+    """A ring of slots, each of which reads its history straight from the encodings of the four before it.
 
-    def __init__(self, compiled: ov.CompiledModel, thresholds: Floats) -> None:
+    The first stage runs in the caller's thread, and any second one in the background.
+    """
+
+    def __init__(self, stages: Sequence[ov.CompiledModel], thresholds: Floats, pending: int) -> None:
         self._seen = 0
-        self._requests = deque(compiled.create_infer_request() for _ in range(CONTEXT + 1))
-        ports = compiled.outputs[_PLAIN_OUTPUTS:]
-        encodings = [[ov.Tensor(np.zeros(list(port.shape), np.float32)) for port in ports] for _ in self._requests]
-        for at, request in enumerate(self._requests):
-            request.set_input_tensor(1, ov.Tensor(thresholds))
-            history = [tensor for age in range(CONTEXT, 0, -1) for tensor in encodings[at - age]]
-            request.set_input_tensors(dict(enumerate(history, _PLAIN_INPUTS)))
-            request.set_output_tensors(dict(enumerate(encodings[at], _PLAIN_OUTPUTS)))
+        self._slots: deque[list[ov.InferRequest]] = deque()
+        ports = [port for port in stages[0].outputs if port.any_name not in _ANSWER]
+        encodings = [
+            [ov.Tensor(np.zeros(list(port.shape), np.float32)) for port in ports] for _ in range(CLIP_LENGTH + pending)
+        ]
+        for at, encoding in enumerate(encodings):
+            tensors = {f"encoding_{part}": tensor for part, tensor in enumerate(encoding)}
+            for age in range(CONTEXT):
+                tensors |= {f"history_{age}_{part}": each for part, each in enumerate(encodings[at - CONTEXT + age])}
+            tensors["thresholds"] = ov.Tensor(thresholds)
+            self._slots.append([_bound_request(stage, tensors) for stage in stages])
 
-    def __call__(self, image: Image) -> Answer | None:
-        request = self._requests[0]
-        self._requests.rotate(-1)
-        request.infer({0: image[None]}, share_inputs=True, share_outputs=True)
+    def __call__(self, image: Image) -> Pending | None:
+        first, *later = slot = self._slots[0]
+        self._slots.rotate(-1)
+        first.infer({0: image[None]}, share_inputs=True, share_outputs=True)
         self._seen += 1
         if self._seen <= CONTEXT:
             return None
-        score, psnr, anomaly_map = (request.get_output_tensor(at).data for at in range(_PLAIN_OUTPUTS))
-        return Answer(score.item(), psnr.item(), anomaly_map[0, 0].copy())
+        for request in later:
+            request.start_async()
+        return partial(_answer, slot[-1])
+
+
+def _bound_request(stage: ov.CompiledModel, tensors: dict[str, ov.Tensor]) -> ov.InferRequest:
+    request = stage.create_infer_request()
+    for port in (*stage.inputs, *stage.outputs):
+        for name in port.names & tensors.keys():
+            request.set_tensor(port, tensors[name])
+    return request
+
+
+def _answer(request: ov.InferRequest) -> Answer:
+    request.wait()
+    score, psnr, anomaly_map = (request.get_output_tensor(at).data for at in range(len(_ANSWER)))
+    return Answer(score.item(), psnr.item(), anomaly_map[0, 0].copy())
