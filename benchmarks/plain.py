@@ -41,11 +41,11 @@ class Plain:
             features = stage.merge(torch.cat([stage.up(features), stage.skip(level.flatten(1, 2))], dim=1))
         return net.head(features).tanh()
 
-    def frame_s(self, repeats: int = 5) -> float:
+    def frame_s(self, repeats: int = 5, *, warm_up: bool = True) -> float:
         """Time one prediction."""
         frames = torch.rand(1, 4, 3, 256, 256, device=self.device)
         with torch.inference_mode():
-            return seconds(lambda: self.predict(frames), repeats)
+            return seconds(lambda: self.predict(frames), repeats, warm_up=warm_up)
 
     def iteration_s(self, batch_size: int, repeats: int) -> float:
         """Time one training iteration, with two full generator passes."""

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, redirect_stdout
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,10 +27,12 @@ from runs import table
 from timing import QUIET, Stopwatch
 
 from anomalib_transanomaly import DemoScene, Detector, TransAnomaly, VideoFile, VideoFolder
+from anomalib_transanomaly.presets import CONTEXT
 from anomalib_transanomaly.training import has_bf16
 from anomalib_transanomaly.video import VideoWriter, open_video
 
 FRAMES = 600
+ROUNDS = 5
 LARGE = {"720p": (1280, 720), "1080p": (1920, 1080)}
 Rows = Iterator[tuple[str, str]]
 
@@ -41,6 +44,7 @@ class Benchmark:
         self.ucsd = ucsd
         self.checkpoint = checkpoint
         self.plain = Plain()
+        self.plain.frame_s(1, warm_up=False)  # warms it up
         self.plain_times: list[float] = []
         clips = sorted((ucsd / "UCSDped2/Test").glob("Test???"))
         self.images = list(islice((frame.image for clip in clips for frame in open_video(clip).frames()), FRAMES))
@@ -62,15 +66,23 @@ class Benchmark:
         options = {"ckpt_path": checkpoint, "compression_type": compression, "datamodule": data}
         return Engine().export(TransAnomaly(), "openvino", root, **options)
 
-    def ratio(self, frame_s: float) -> str:
-        """Spell a time for each frame. Plain is timed again for each, since a shared machine's speed drifts."""
-        self.plain_times.append(self.plain.frame_s(3))
-        return f"{1000 * frame_s:.1f} ms, {self.plain_times[-1] / frame_s:.3g}x plain"
+    def ratio(self, frame_s: Callable[[], float], rounds: int = ROUNDS) -> str:
+        """Spell the time for each frame. The work takes turns with plain, since a shared machine's speed drifts."""
+        plain, work = np.transpose([(self.plain.frame_s(1, warm_up=False), frame_s()) for _ in range(rounds)])
+        self.plain_times += plain.tolist()
+        low, median, high = np.percentile(plain / work, [0, 50, 100])
+        return f"{1000 * np.median(work):.1f} ms, {median:.3g}x plain ({low:.3g} to {high:.3g})"
 
-    def file_s(self, model: Path, video: str, length: int, **options: Any) -> float:
-        """Return the time for each frame from a file to its scores."""
-        detector = Detector.load(model, **options)
-        return seconds(lambda: deque(detector.score(video), 0), 3, warm_up=False) / length
+    def file_timer(self, model: Path, video: str, **options: Any) -> Callable[[], float]:
+        """Return what measures the time for each score of a file."""
+        detector, length = Detector.load(model, **options), open_video(video).count_frames() - CONTEXT
+        return lambda: seconds(lambda: deque(detector.score(video), 0), 1, warm_up=False) / length
+
+    def engine_s(self, method: Callable[..., object], **data: Any) -> float:
+        """Return the time for each frame of a test or a prediction."""
+        watch = Stopwatch()
+        method(Engine(callbacks=[watch], **QUIET), TransAnomaly(), ckpt_path=self.checkpoint, **data)
+        return watch.scoring_s / watch.frames
 
     def push_times(self, detectors: list[Detector], count: int) -> np.ndarray:
         """Return the time of each push, taking turns over the detectors, once all are warm."""
@@ -80,26 +92,28 @@ class Benchmark:
 
     def fast_export(self) -> Rows:
         """The fast preset on OpenVINO."""
-        yield "`fast` export, file to scores", self.ratio(self.file_s(self.fast, "small.mp4", FRAMES))
-        yield "the same in f32", self.ratio(self.file_s(self.fast, "small.mp4", FRAMES, precision="f32"))
+        yield "`fast` export, file to scores", self.ratio(self.file_timer(self.fast, "small.mp4"))
+        yield "the same in f32", self.ratio(self.file_timer(self.fast, "small.mp4", precision="f32"))
         int8 = self.export(self.checkpoint, "int8_ptq", UCSDped(self.ucsd))
-        yield "the same with `int8_ptq`", self.ratio(self.file_s(int8, "small.mp4", FRAMES))
+        yield "the same with `int8_ptq`", self.ratio(self.file_timer(int8, "small.mp4"))
         DemoScene("demo").prepare_data()
-        yield "`fast` export, a short colour file", self.ratio(self.file_s(self.fast, "demo/test/1_running.mp4", 120))
+        yield "`fast` export, a short colour file", self.ratio(self.file_timer(self.fast, "demo/test/1_running.mp4"))
         detector = Detector.load(self.fast)
+        yield "`fast` export, `Detector.push`", self.ratio(lambda: self.push_times([detector], FRAMES // 2).mean())
         times = self.push_times([detector], 2 * FRAMES)
-        tail = np.percentile(times, 99) / np.median(times)
-        yield "`fast` export, `Detector.push`", f"{self.ratio(times.mean())}; 99th percentile {tail:.2f}x the median"
+        yield "its 99th-percentile latency", f"{np.percentile(times, 99) / np.median(times):.2f}x the median"
 
         before = psutil.Process().memory_info().rss
         streams = [detector, *(detector.new_stream() for _ in range(7))]
-        share = times.mean() / self.push_times(streams, 2 * FRAMES).mean()
+        turns = [[self.push_times(each, FRAMES // 2).mean() for each in (streams[:1], streams)] for _ in range(ROUNDS)]
+        share = np.median([one / all_of_them for one, all_of_them in turns])
         added = (psutil.Process().memory_info().rss - before) / 7e6
         yield "8 streams in one process", f"{share:.0%} of one stream's throughput; {added:.0f} MB for each added"
 
         for name in LARGE:
             decode_s = seconds(lambda name=name: deque(open_video(f"{name}.mp4").frames(), 0), 3) / (FRAMES // 2)
-            large_s = self.file_s(self.fast, f"{name}.mp4", FRAMES // 2)
+            large_timer = self.file_timer(self.fast, f"{name}.mp4")
+            large_s = np.median([large_timer() for _ in range(3)])
             alone_s = decode_s + self.push_times([detector], FRAMES).mean()
             yield f"{name} file", f"{1000 * large_s:.1f} ms, {large_s / alone_s:.2f}x decoding plus the model"
 
@@ -130,16 +144,11 @@ class Benchmark:
 
     def fast_checkpoint(self) -> Rows:
         """The fast preset on torch."""
-        yield "`fast` checkpoint, `Detector`", self.ratio(self.file_s(self.checkpoint, "small.mp4", FRAMES))
-        watch = Stopwatch()
-        Engine(callbacks=[watch], **QUIET).test(
-            TransAnomaly(), datamodule=UCSDped(self.ucsd), ckpt_path=self.checkpoint
-        )
-        yield "`fast` checkpoint, test on Ped2 with metrics and pictures", self.ratio(watch.scoring_s / watch.frames)
-        Engine(callbacks=[watch], **QUIET).predict(
-            TransAnomaly(), dataset=VideoFile("small.mp4"), ckpt_path=self.checkpoint
-        )
-        yield "`fast` checkpoint, predict", self.ratio(watch.scoring_s / watch.frames)
+        yield "`fast` checkpoint, `Detector`", self.ratio(self.file_timer(self.checkpoint, "small.mp4"))
+        test_s = partial(self.engine_s, Engine.test, datamodule=UCSDped(self.ucsd))
+        yield "`fast` checkpoint, test on Ped2 with metrics and pictures", self.ratio(test_s, 3)
+        predict_s = partial(self.engine_s, Engine.predict, dataset=VideoFile("small.mp4"))
+        yield "`fast` checkpoint, predict", self.ratio(predict_s, 3)
         for name, data in {"UCSD frames": UCSDped(self.ucsd), "1080p H.264": VideoFolder("1080p.mp4")}.items():
             watch = Stopwatch()
             Engine(callbacks=[watch], max_steps=100, limit_val_batches=1, **QUIET).fit(
@@ -159,14 +168,16 @@ class Benchmark:
             f"{tuned_s:.1f} s, {self.plain.iteration_s(4, 1) / tuned_s:.2f}x plain",
         )
         exported = self.export(engine.best_model_path)
-        variants = {"f32": Detector.load(exported, precision="f32")}
+        variants = {"f32": (exported, "f32")}
         if has_bf16(torch.device("cpu")):
-            variants["bf16"] = Detector.load(exported)
-        variants["`int8_ptq`"] = Detector.load(
-            self.export(engine.best_model_path, "int8_ptq", VideoFolder("short.mp4"))
-        )
-        for name, detector in variants.items():
-            yield f"`paper` export, {name}", self.ratio(np.median(self.push_times([detector], 5)))
+            variants["bf16"] = (exported, "auto")
+        variants["`int8_ptq`"] = (self.export(engine.best_model_path, "int8_ptq", VideoFolder("short.mp4")), "auto")
+        for name, (path, precision) in variants.items():
+            detector = Detector.load(path, precision=precision)
+            self.push_times([detector], 0)
+            push_s = partial(seconds, partial(detector.push, self.images[0]), 2, warm_up=False)
+            yield f"`paper` export, `Detector.push`, {name}", self.ratio(push_s)
+        yield "`paper` export, file to scores", self.ratio(self.file_timer(exported, "short.mp4"), 3)
 
 
 def main(
