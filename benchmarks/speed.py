@@ -51,7 +51,7 @@ class Benchmark:
         self.film("small.mp4", FRAMES, (360, 240))
         self.film("long.mp4", 10 * FRAMES, (360, 240))
         for name, size in LARGE.items():
-            self.film(f"{name}.mp4", FRAMES // 2, size)
+            self.film(f"{name}.mp4", FRAMES // 3, size)
         self.fast = self.export(checkpoint)
 
     def film(self, name: str, length: int, size: tuple[int, int]) -> None:
@@ -76,6 +76,7 @@ class Benchmark:
     def file_timer(self, model: Path, video: str, **options: Any) -> Callable[[], float]:
         """Return what measures the time for each score of a file."""
         detector, length = Detector.load(model, **options), open_video(video).count_frames() - CONTEXT
+        next(detector.score(video))  # compiles it
         return lambda: seconds(lambda: deque(detector.score(video), 0), 1, warm_up=False) / length
 
     def engine_s(self, method: Callable[..., object], **data: Any) -> float:
@@ -111,11 +112,16 @@ class Benchmark:
         yield "8 streams in one process", f"{share:.0%} of one stream's throughput; {added:.0f} MB for each added"
 
         for name in LARGE:
-            decode_s = seconds(lambda name=name: deque(open_video(f"{name}.mp4").frames(), 0), 3) / (FRAMES // 2)
-            large_timer = self.file_timer(self.fast, f"{name}.mp4")
-            large_s = np.median([large_timer() for _ in range(3)])
-            alone_s = decode_s + self.push_times([detector], FRAMES).mean()
-            yield f"{name} file", f"{1000 * large_s:.1f} ms, {large_s / alone_s:.2f}x decoding plus the model"
+            large_s = self.file_timer(self.fast, f"{name}.mp4")
+            both, alone = np.transpose([(large_s(), self.alone_s(detector, f"{name}.mp4")) for _ in range(ROUNDS)])
+            ratio = np.median(both / alone)
+            yield f"{name} file", f"{1000 * np.median(both):.1f} ms, {ratio:.2f}x decoding alone plus the model alone"
+
+    def alone_s(self, detector: Detector, video: str) -> float:
+        """Return the time to decode a frame of a video plus the time to score a small one."""
+        started = time.perf_counter()
+        length = sum(1 for _ in open_video(video).frames())
+        return (time.perf_counter() - started) / length + self.push_times([detector], length).mean()
 
     def score_command(self, video: str, *options: str) -> tuple[float, float, float]:
         """Run the command. Return the seconds to its first score and to its end, and its peak memory in MB."""
@@ -176,8 +182,7 @@ class Benchmark:
             detector = Detector.load(path, precision=precision)
             self.push_times([detector], 0)
             push_s = partial(seconds, partial(detector.push, self.images[0]), 2, warm_up=False)
-            yield f"`paper` export, `Detector.push`, {name}", self.ratio(push_s)
-        yield "`paper` export, file to scores", self.ratio(self.file_timer(exported, "short.mp4"), 3)
+            yield f"`paper` export, {name}", self.ratio(push_s)
 
 
 def main(

@@ -61,9 +61,8 @@ class _FrameMetric(Metric):
 
     def compute(self) -> Tensor:
         scores = dim_zero_cat(self.scores).cpu().double()
-        keys, place = (
-            dim_zero_cat(self.keys).cpu().unique(dim=0, return_inverse=True)
-        )  # a padding sampler repeats frames
+        # A padding sampler repeats frames.
+        keys, place = dim_zero_cat(self.keys).cpu().unique(dim=0, return_inverse=True)
         scores = scores.new_empty(len(keys)).scatter_(0, place, scores)
         lengths = keys[:, 0].unique_consecutive(return_counts=True)[1].tolist()
         return self._of_videos(scores.split(lengths), keys[:, 2].bool().split(lengths)).float()

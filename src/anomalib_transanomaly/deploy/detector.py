@@ -14,7 +14,7 @@ from anomalib_transanomaly.calibration import alarm_threshold
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.video import Frame, Image, LiveSource, Source, VideoError, open_source, paced
 
-from .backend import READ_AHEAD, Backend, Pending, Precision
+from .backend import READ_AHEAD, Backend, Pending, Precision, Step
 from .events import MAX_GAP_S, MIN_FRAMES, Event, EventBuilder
 from .result import Result
 
@@ -36,6 +36,14 @@ class Detector:
         >>> for result in detector.score("clip.mp4"):
         ...     print(result.frame, result.score, result.boxes)
     """
+
+    # One stream's state
+    _step: Step | None
+    _events: EventBuilder
+    _name: str
+    _pushed: int
+    _scored: int
+    _alarms: int
 
     def __init__(
         self,
@@ -78,7 +86,7 @@ class Detector:
         Args:
             path: A ``.ckpt``, or an export's ``model.xml``.
             device: ``cpu`` or ``cuda`` for a checkpoint; an OpenVINO device for an export.
-            precision: ``auto`` lets an export use the CPU's bfloat16 where that keeps its accuracy.
+            precision: ``auto`` lets an export that is not quantised use bfloat16, if the CPU has it.
             threshold: The score above which a frame alarms.
             false_alarm_rate: Moves the score's 0.5 to this share of normal frames, in place of the model's own.
             allow_slower: Score sources that have fewer frames a second than the model learnt.
@@ -129,6 +137,7 @@ class Detector:
         if time_s is None and self.frame_rate:
             time_s = self._pushed / self.frame_rate
         self._pushed += 1
+        self._step = self._step or self._backend.start(self._raw_thresholds)
         pending = self._step(np.ascontiguousarray(frame))
         return self._judge(pending, frame, self._pushed - 1, time_s) if pending else None
 
@@ -147,7 +156,7 @@ class Detector:
         """Yield every frame of an opened source, with its result if it has one."""
         frames = paced(source, self.frame_rate, allow_slower=self._allow_slower)
         self.reset()
-        self._name: str = source.name
+        self._name = source.name
         ahead = 0 if isinstance(source, LiveSource) else READ_AHEAD  # an alarm must not wait for later frames
         try:
             for frame, pending in _delayed(self._started(frames, ahead), ahead):
@@ -179,12 +188,12 @@ class Detector:
                 yield frame, step(frame.image)
 
     def _begin(self) -> None:
-        self._step = self._backend.start(self._raw_thresholds)
-        self._events: EventBuilder = EventBuilder(*self._event_rule)
+        self._step = None
+        self._events = EventBuilder(*self._event_rule)
         self._name = "pushed frames"
         self._pushed = 0
-        self._scored: int = 0
-        self._alarms: int = 0
+        self._scored = 0
+        self._alarms = 0
 
     def _judge(self, pending: Pending, image: Image, index: int, time_s: float | None) -> Result:
         answer = pending()

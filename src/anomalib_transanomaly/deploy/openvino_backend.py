@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
+from threading import Lock
 
+import cv2
 import numpy as np
 
 from anomalib_transanomaly.errors import UsageError
@@ -16,10 +18,11 @@ from anomalib_transanomaly.video import Image
 from .backend import READ_AHEAD, Answer, Floats, Pending, Precision, Step
 
 _ANSWER = Answer._fields  # the step graph's first outputs; the rest are the frame's encoding
+_SMALL_BYTES = 2**23  # cores that share the layers of so small a network mostly wait, and do better with a stage each
 
 
 class OpenVINOBackend:
-    """An export, compiled once for all its streams."""
+    """An export, compiled when its first stream begins and shared by all."""
 
     def __init__(self, path: Path, precision: Precision, device: str) -> None:
         core = ov.Core()
@@ -37,26 +40,29 @@ class OpenVINOBackend:
         device = "CPU" if device == "auto" else device.upper()
         if device.split(".")[0] not in {name.split(".")[0] for name in core.available_devices}:
             raise UsageError(f"OpenVINO has no device {device}; it finds {', '.join(core.available_devices)}")
-        self._core, self._graph, self._config, self._device = core, graph, config, device
-        self._whole = core.compile_model(graph, device, config)
+        self._compile = partial(core.compile_model, device_name=device)
+        self._graph, self._config = graph, config
+        is_small = sibling.with_suffix(".bin").stat().st_size < _SMALL_BYTES
+        self._gains_by_pipeline = device == "CPU" and is_small and cv2.getNumberOfCPUs() > 1
+        self._stages: dict[bool, list[ov.CompiledModel]] = {}
+        self._compiling = Lock()
 
     def start(self, thresholds: Floats, *, reads_ahead: bool = False) -> Step:
         """Begin a stream."""
-        if reads_ahead:
-            return _OpenVINOStep(self._pipeline, thresholds, READ_AHEAD)
-        return _OpenVINOStep([self._whole], thresholds, 0)
+        pipelined = reads_ahead and self._gains_by_pipeline
+        with self._compiling:
+            if pipelined not in self._stages:
+                self._stages[pipelined] = self._compile_stages(pipelined)
+        return _OpenVINOStep(self._stages[pipelined], thresholds, READ_AHEAD if reads_ahead else 0)
 
-    @cached_property
-    def _pipeline(self) -> list[ov.CompiledModel]:
-        """Stages that work on several frames at once. Cores that share one frame's small layers mostly wait."""
-        if self._device != "CPU" or (threads := self._whole.get_property("INFERENCE_NUM_THREADS")) < 2:
-            return [self._whole]
+    def _compile_stages(self, pipelined: bool) -> list[ov.CompiledModel]:
+        if not pipelined:
+            return [self._compile(self._graph, config=self._config)]
         encoder, judge = _halves(self._graph)
-        compile_stage = partial(self._core.compile_model, device_name="CPU")
         config = self._config | {"ENABLE_CPU_PINNING": False}  # or both would take the first cores
         return [
-            compile_stage(encoder, config=config | {"INFERENCE_NUM_THREADS": threads // 2}),
-            compile_stage(judge, config=config | {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": READ_AHEAD}),
+            self._compile(encoder, config=config),
+            self._compile(judge, config=config | {"INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs() // 2}),
         ]
 
 
