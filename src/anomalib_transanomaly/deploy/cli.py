@@ -57,8 +57,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         detector = Detector.load(model, **options)
         with Recorder(detector, model, Path(output), video=video, overwrite=overwrite) as recorder:
             status = _score(recorder, sources, Path(output) / ANNOTATED, reconnect_s)
-    except (UsageError, OSError) as error:
+    except UsageError as error:
         print(error, file=sys.stderr)
+        return 1
+    except OSError as error:  # a full disk names no file
+        print(f"{error.filename or output}: {error.strerror}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
