@@ -30,6 +30,8 @@ def as_inference_batch(scores: Scores) -> InferenceBatch:
 
 
 class _NotEmpty(nn.Module):
+    """Passes values on, but fails on none. OpenVINO would optimise a plain reshape away."""
+
     def forward(self, values: Tensor) -> Tensor:
         return values + 0 * values[:1].reshape(1, 1).sum()
 
