@@ -6,7 +6,6 @@ python benchmarks/accuracy.py datasets/ucsd
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,7 @@ from anomalib.engine import Engine
 from jsonargparse import auto_cli
 from runs import Run, auroc, kept, labels, spread, table, tested, trained
 
-from anomalib_transanomaly import Detector, PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
-from anomalib_transanomaly.torch_model import Comparison
+from anomalib_transanomaly import Comparison, Detector, PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
 
 SCENES = ("UCSDped2", "UCSDped1")
 FAST = "`fast`"
@@ -33,14 +31,18 @@ PUBLISHED = ("TransAnomaly as published (checkpoint chosen on the test set)", ""
 
 def scorings(model: TransAnomaly, seen: Comparison) -> dict[str, tuple[Any, Comparison]]:
     """Return the preset's scoring, and the same with each part taken out."""
-    own, same_everywhere = model.post_processor, deepcopy(model.post_processor)
-    same_everywhere.usual = own.usual.mean(dim=(2, 3), keepdim=True)
+    own = model.post_processor
+    same_everywhere = {cue.name: seen.cues[cue.name] * cue.usual / cue.usual.mean() for cue in own.all_cues()}
+
+    def without(cue: str) -> Comparison:
+        return seen._replace(cues={name: values for name, values in seen.cues.items() if name != cue})
+
     return {
         FAST: (own, seen),
-        "without the prediction error": (own, seen._replace(error=0 * seen.error)),
-        "without the speed": (own, seen._replace(flow=0 * seen.flow)),
-        "without the pace head": (own, seen._replace(pace=None)),
-        "without what is usual at each place": (same_everywhere, seen),
+        "without the prediction error": (own, without("error")),
+        "without the speed": (own, without("speed")),
+        "without the pace head": (own, without("pace")),
+        "without what is usual at each place": (own, seen._replace(cues=same_everywhere)),
         "scored by frame PSNR": (PSNRPostProcessor(), seen),
         "scored by the paper's sliding windows": (SlidingWindowPostProcessor(), seen),
     }

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from anomalib_transanomaly import TransAnomaly
 from anomalib_transanomaly.loss import discriminator_loss, generator_losses
-from anomalib_transanomaly.torch_model import Rehearsal
+from anomalib_transanomaly.torch_model import TrainingOutput
 
 
 def seconds(work: Callable[[], object], repeats: int, *, warm_up: bool = True) -> float:
@@ -56,7 +56,7 @@ class Plain:
 
         def iterate() -> None:
             predicted = torch.stack([self.predict(sample[:, :4]), self.predict(sample[:, 1:5])])
-            losses = generator_losses(Rehearsal(predicted, real), paper.discriminator, paper.settings)
+            losses = generator_losses(TrainingOutput(predicted, real), paper.discriminator, paper.settings)
             optimizers[0].zero_grad()
             losses["generator"].backward()
             optimizers[0].step()

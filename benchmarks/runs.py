@@ -14,8 +14,8 @@ from lightning.pytorch import Callback, seed_everything
 from timing import QUIET
 from torch import Tensor
 
-from anomalib_transanomaly import PSNRPostProcessor, TransAnomaly, metrics
-from anomalib_transanomaly.torch_model import Comparison
+from anomalib_transanomaly import Comparison, PSNRPostProcessor, TransAnomaly
+from anomalib_transanomaly.training import metrics
 
 NO_MODEL = "no model: frame PSNR against the last frame"
 Run = dict[str, Any]
@@ -63,7 +63,7 @@ class _Rescorer(Callback):
         unchanged = Comparison(last, (frame - last).square().mean(dim=1, keepdim=True))
         scorings = self._scorings(model, self._comparison) | {NO_MODEL: (PSNRPostProcessor(), unchanged)}
         for name, (post_processor, comparison) in scorings.items():
-            self.columns[name] += post_processor.raw(comparison)[0].tolist()
+            self.columns[name] += post_processor.forward(comparison).raw_score.tolist()
         self.columns["video"] += [Path(path).name for path in batch.video_path]
         self.columns["label"] += batch.gt_label.tolist()
         self.columns["alarm"] += batch.pred_label.tolist()

@@ -27,8 +27,8 @@ from runs import table
 from timing import QUIET, Stopwatch
 
 from anomalib_transanomaly import DemoScene, Detector, TransAnomaly, VideoFile, VideoFolder
-from anomalib_transanomaly.presets import CONTEXT
-from anomalib_transanomaly.training import has_bf16
+from anomalib_transanomaly.settings import CONTEXT
+from anomalib_transanomaly.training.schedule import has_bf16
 from anomalib_transanomaly.video import VideoWriter, open_video
 
 FRAMES = 600

@@ -17,10 +17,9 @@ from lightning.pytorch import Callback, Trainer
 from matplotlib.figure import Figure
 from runs import NO_MODEL, Run, auroc, labels, regularity, spread, table, tested, trained
 
-from anomalib_transanomaly import PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
-from anomalib_transanomaly.metrics import score_gap
-from anomalib_transanomaly.presets import resolve
-from anomalib_transanomaly.torch_model import Comparison
+from anomalib_transanomaly import Comparison, PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
+from anomalib_transanomaly.settings import resolve
+from anomalib_transanomaly.training.metrics import score_gap
 
 FRAME = "whole frame"
 PLAN = Path(__file__).resolve().parents[1] / "configs/studies.yaml"

@@ -13,8 +13,11 @@ import numpy as np
 import PIL.Image
 import scipy.io
 import torch
+from anomalib.cli.cli import AnomalibCLI
 from anomalib.deploy import OpenVINOInferencer, TorchInferencer
 from anomalib.engine import Engine
+
+from anomalib_transanomaly import TransAnomaly
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SHARED = REPOSITORY.parent / "shared" / "data"
@@ -47,20 +50,31 @@ def engine(**options):
     return Engine(**quiet | options)
 
 
+def command(*arguments):
+    """Run the stock command line in this process."""
+    return AnomalibCLI([str(argument) for argument in arguments])
+
+
+def fit(data, steps=3, model=None, **options):
+    run = engine(max_steps=steps, **options)
+    run.fit(model or TransAnomaly("fast", **TINY), datamodule=data)
+    return Path(run.best_model_path)
+
+
 def infer(path, frames):
     if path.suffix == ".pt":
         return TorchInferencer(path, "cpu").predict(torch.from_numpy(frames).permute(0, 3, 1, 2) / 255)
     return OpenVINOInferencer(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).predict(frames)
 
 
-def scene(length, seed=0, event=(), step=1.0):
+def scene(length, seed=0, event=(), step=1.0, moments=None):
     """A blob that drifts to and fro along the top. During ``event``, ``EVENT_BOX`` is full of noise."""
     rng = np.random.default_rng(seed)
     rows, columns = np.mgrid[:HEIGHT, :WIDTH]
     phase = rng.uniform(0, 2 * np.pi)
     frames = []
     for at in range(length):
-        x = WIDTH / 2 + 35 * np.sin(phase + at * step / 25)
+        x = WIDTH / 2 + 35 * np.sin(phase + (at * step if moments is None else moments[at]) / 25)
         blob = np.exp(-((columns - x) ** 2 + (rows - 16) ** 2) / 40)
         frame = (60 + columns / 2)[..., None] + blob[..., None] * (140, 120, 60) + rng.normal(0, 1, (HEIGHT, WIDTH, 1))
         if at in event:
@@ -68,6 +82,12 @@ def scene(length, seed=0, event=(), step=1.0):
             frame[y1:y2, x1:x2] = rng.integers(0, 255, (6, 6, 1)).repeat(4, 0).repeat(4, 1)
         frames.append(frame.clip(0, 255).astype(np.uint8))
     return np.stack(frames)
+
+
+def scene_at(times, seed=0, event_s=(0, 0)):
+    """The scene as a camera sees it at these times. The models learn it at 10 frames a second."""
+    event = [at for at, time_s in enumerate(times) if event_s[0] <= time_s < event_s[1]]
+    return scene(len(times), seed, event, moments=10 * np.asarray(times))
 
 
 def write_video(path, frames, rate=10, codec="libx264", pix_fmt="yuv420p", times=None, prepare=None, **options):
@@ -103,6 +123,10 @@ def write_frames(folder, frames, name="{:03d}.png"):
 def decode(path):
     with av.open(str(path)) as container:
         return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def read_rows(path):

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from anomalib.cli.cli import AnomalibCLI
 from anomalib.deploy import OpenVINOInferencer
 
 from anomalib_transanomaly import Detector
-from anomalib_transanomaly.presets import PRESETS
+from anomalib_transanomaly.settings import PRESETS
 from anomalib_transanomaly.video import VideoError
 from support import (
     MODEL,
@@ -20,6 +19,7 @@ from support import (
     TINY_PAPER,
     WEIGHTS,
     avenue_layout,
+    command,
     decode,
     flags,
     read_rows,
@@ -30,11 +30,6 @@ from support import (
     write_frames,
     write_video,
 )
-
-
-def command(*arguments):
-    """Run the stock command line in this process."""
-    return AnomalibCLI([str(argument) for argument in arguments])
 
 
 def test_the_same_frames_score_the_same_through_every_interface(data, yard):
@@ -111,7 +106,13 @@ def test_a_shipped_config_runs(name, preset):
     assert len(scores_of(read_rows(model.visualizer.folder / "scores.csv"))) >= 56
 
 
-@pytest.mark.parametrize("first_import", ["anomalib.callbacks", "anomalib_transanomaly.lightning_model"])
+@pytest.mark.parametrize(
+    "first_import",
+    [
+        "anomalib.callbacks",
+        *(f"anomalib_transanomaly.{name}" for name in ("lightning_model", "scoring.psnr", "storage.checkpoint")),
+    ],
+)
 def test_the_bare_name_works_whatever_is_imported_first(first_import):
     script = f"""
 import sys

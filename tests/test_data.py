@@ -87,14 +87,14 @@ def numbers(frames):
 
 def test_samples_are_consecutive_and_a_tenth_of_every_video_is_held_out(monkeypatch):
     videos, reads, read_image = numbered_videos(100, 300, 11), Counter(), folder.read_image
-    monkeypatch.setattr(folder, "read_image", lambda path: reads.update([path]) or read_image(path))
-    footage = NormalFootage(videos, TransAnomaly(**TINY_PAPER).reading)
+    monkeypatch.setattr(folder, "read_image", lambda path, **_: reads.update([path]) or read_image(path))
+    footage = NormalFootage(videos, TransAnomaly(**TINY_PAPER).clip_spec)
     trained = set()
     for sample in map(numbers, TrainingSamples(footage)):
         video, first = sample[0]
         assert sample == [(video, first + at) for at in range(6)]
         trained.update(sample)
-    held_out = {frame for frames in footage.held_out_stretches() for frame in numbers(frames)[4:]}
+    held_out = {frame for run in footage.held_out_runs() for frame in numbers(run.frames)[4:]}
     assert not trained & held_out
     assert Counter(video for video, _ in held_out) == {0: 10, 1: 30, 2: 1}
     assert len(trained) > 0.85 * 411
@@ -105,8 +105,8 @@ def test_long_footage_is_sampled_evenly_and_decoded_only_when_needed(monkeypatch
     monkeypatch.setattr(normal, "MAX_FRAMES", 100)
     monkeypatch.setattr(normal, "_SEGMENT_FRAMES", 25)
     videos, reads, read_image = numbered_videos(1000), [], folder.read_image
-    monkeypatch.setattr(folder, "read_image", lambda path: reads.append(int(path.stem) - 1) or read_image(path))
-    samples = TrainingSamples(NormalFootage(videos, TransAnomaly(**TINY_PAPER).reading))
+    monkeypatch.setattr(folder, "read_image", lambda path, **_: reads.append(int(path.stem) - 1) or read_image(path))
+    samples = TrainingSamples(NormalFootage(videos, TransAnomaly(**TINY_PAPER).clip_spec))
     samples[0]
     assert len(reads) == 25
     list(samples)

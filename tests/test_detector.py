@@ -2,16 +2,17 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 
 import numpy as np
+import PIL.Image
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch import seed_everything
 
 from anomalib_transanomaly import Detector, TransAnomaly, VideoFolder
-from anomalib_transanomaly.deploy import Result
-from anomalib_transanomaly.deploy.events import EventBuilder
-from anomalib_transanomaly.deploy.report import Curve
 from anomalib_transanomaly.errors import UsageError
+from anomalib_transanomaly.outputs.summary import Curve
+from anomalib_transanomaly.runtime import Result
+from anomalib_transanomaly.runtime.events import EventBuilder
 from anomalib_transanomaly.video import VideoError, open_video
 from support import EVENT, EVENT_BOX, TINY, decode, engine, scene, write_frames, write_video
 
@@ -182,3 +183,38 @@ def test_the_reports_curve_stays_small_and_keeps_its_peaks():
         curve.add(at, 0.9 if at == 77_777 else 0.2)
     assert 500 <= len(curve.points) <= 1000
     assert (77_777, 0.9) in curve.points
+
+
+@pytest.mark.parametrize("device", ["AUTO", "AUTO:CPU", "CPU", "cpu"])
+def test_a_device_may_be_spelled_as_torch_or_openvino_does(model, device):
+    expected = pushed(Detector.load(model, device="cpu", precision="f32"), scene(5))[-1]
+    assert pushed(Detector.load(model, device=device, precision="f32"), scene(5))[-1] == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("device", ["gpu.9", "cuda:9", "meta", "toaster", "HETERO:NOTHING"])
+def test_a_device_that_is_not_there_gets_one_line(model, device):
+    with pytest.raises(UsageError, match=rf"(?i)^.*device (is )?{device}.*\Z"):
+        Detector.load(model, device=device)
+
+
+def test_a_mask_silences_what_it_covers_and_nothing_else(model, yard):
+    def results(**options):
+        return list(Detector.load(model, **options).score(yard / "test/event.mp4"))
+
+    for name, (x1, y1, x2, y2) in {
+        "over.jpg": EVENT_BOX,
+        "beside.png": (0, 44, 8, 64),
+        "all.png": (0, 0, 96, 64),
+    }.items():
+        mask = np.zeros((640, 960), np.uint8)
+        mask[max(0, 10 * y1 - 80) : 10 * y2 + 40, max(0, 10 * x1 - 120) : 10 * x2 + 120] = 255
+        PIL.Image.fromarray(mask).save(name)
+    plain, over, beside = results(), results(ignore="over.jpg"), results(ignore="beside.png")
+    assert not any(result.event for result in over)
+    assert [result.psnr for result in over] == [result.psnr for result in plain]
+    assert [result.score for result in beside if result.frame in EVENT] == [r.score for r in plain if r.frame in EVENT]
+    for name, cause in {"all.png": "covers the whole picture", "missing.png": "No such file"}.items():
+        with pytest.raises(UsageError, match=f"^ignore: .*{cause}"):
+            results(ignore=name)

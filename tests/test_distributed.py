@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from anomalib_transanomaly import TransAnomaly
+from anomalib_transanomaly.training.calibration import calibrate
 from support import (
     MODEL,
     RUNS,
@@ -57,7 +58,7 @@ def assert_one_run(output, yard_data):
 
     model = TransAnomaly.load_from_checkpoint(RUNS / "v0" / WEIGHTS)
     saved = model.post_processor.thresholds.clone()
-    model.scorer.calibrate(yard_data.normal_footage(model.reading))
+    calibrate(model.scorer, yard_data.normal_footage(model.clip_spec))
     torch.testing.assert_close(model.post_processor.thresholds, saved)
 
 

@@ -9,6 +9,7 @@ from anomalib.deploy import OpenVINOInferencer
 
 from anomalib_transanomaly import Detector, TransAnomaly, VideoFile, VideoFolder
 from anomalib_transanomaly.errors import UsageError
+from anomalib_transanomaly.storage.manifest import history_port, read_export, state_port
 from support import TINY_PAPER, decode, engine, infer, scene, write_frames
 
 
@@ -68,12 +69,15 @@ def test_scoring_stays_in_f32_when_the_runtime_lowers_the_network(request, train
     for node in ov.Core().read_model(path.with_name("model_step.xml")).get_ops():
         if node.get_type_name() in {"Convolution", "Log", "GridSample"}:
             is_kept = any("precis" in key.lower() for key in node.get_rt_info())
-            assert is_kept != (".generator." in node.get_friendly_name())
+            assert is_kept != (node.get_type_name() == "Convolution")
     auto, f32 = (
         [r.score for r in Detector.load(path, precision=p).score(yard / "test/event.mp4")] for p in ("auto", "f32")
     )
     np.testing.assert_allclose(auto, f32, atol=0.01)
     stock = OpenVINOInferencer(path, "CPU").predict(decode(yard / "test/event.mp4")).pred_score
+    np.testing.assert_allclose(stock, f32, atol=0.01)
+    onnx = engine().export(TransAnomaly(), "onnx", "export", ckpt_path=request.getfixturevalue(trained))
+    stock = OpenVINOInferencer(onnx, "CPU").predict(decode(yard / "test/event.mp4")).pred_score
     np.testing.assert_allclose(stock, f32, atol=0.01)
 
 
@@ -116,3 +120,45 @@ def test_an_incomplete_or_damaged_export_is_refused_by_name(exported):
     (folder / "model_step.xml").unlink()
     with pytest.raises(UsageError, match="must lie beside it"):
         Detector.load(folder / "model.xml")
+
+
+def test_input_size_makes_the_step_graph_static_and_a_cpu_still_takes_any_size(checkpoint, exported):
+    path = engine().export(TransAnomaly(), "openvino", "export", input_size=(64, 96), ckpt_path=checkpoint)
+    step = ov.Core().read_model(path.with_name("model_step.xml"))
+    assert list(step.input("frame").shape) == [1, 64, 96, 3]
+    assert not step.is_dynamic()
+    for frames in (scene(6), scene(6)[:, :40, :50]):
+        fixed, free = (Detector.load(each, precision="f32") for each in (path, exported))
+        scores = [[detector.push(frame) for frame in frames][-1].score for detector in (fixed, free)]
+        assert scores[0] == pytest.approx(scores[1], abs=1e-5)
+
+
+def test_the_step_graph_takes_the_scene_as_inputs_and_gives_the_raw_maps(exported):
+    graph, manifest = read_export(ov.Core(), exported)
+    step = ov.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    history = [{part: np.zeros(graph.output(state_port(part)).shape, np.float32) for part in manifest.state}] * 4
+    for frame in scene(5):
+        inputs = {history_port(age, part): each[part] for age, each in enumerate(history) for part in each}
+        inputs |= {"frame": frame[None], **manifest.scene.inputs()}
+        outputs = step(inputs)
+        history = [*history[1:], {part: outputs[state_port(part)] for part in manifest.state}]
+    usual = manifest.scene.usual
+    amounts = outputs["level_speed"] / usual["speed"] + 0.4 * outputs["level_error"] / usual["error"]
+    assert outputs["raw_score"] == pytest.approx((20 * np.log10(amounts) + 0.3 * outputs["level_pace"]).max(), abs=1e-3)
+    doubled = step(inputs | {f"usual_{cue}": 2 * level for cue, level in usual.items()})
+    assert outputs["raw_score"] - doubled["raw_score"] == pytest.approx(20 * np.log10(2), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        ("openvino", "ov_kwargs", {"verbose": True}),
+        ("openvino", "onnx_kwargs", {"opset_version": 17}),
+        ("openvino", "metric", "F1Score"),
+        ("onnx", "compression_type", "int8"),
+        ("torch", "input_size", (64, 96)),
+    ],
+)
+def test_an_argument_that_an_export_would_drop_is_refused_by_name(checkpoint, kind, name, value):
+    with pytest.raises(UsageError, match=f"^{name} has no use"):
+        engine().export(TransAnomaly(), kind, "export", ckpt_path=checkpoint, **{name: value})

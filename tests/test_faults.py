@@ -14,7 +14,7 @@ from lightning.pytorch import Callback
 
 from anomalib_transanomaly import Detector, TransAnomaly
 from anomalib_transanomaly.errors import UsageError
-from support import MODEL, RUNS, TINY, TINY_PAPER, WEIGHTS, engine, flags, read_rows, run, start
+from support import MODEL, RUNS, TINY, TINY_PAPER, WEIGHTS, contents, engine, flags, read_rows, run, start
 
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and setpriv")
@@ -26,9 +26,9 @@ KILLED_IN_THE_THIRD_SAVE = """
 import io, os, signal, sys, torch
 from anomalib.engine import Engine
 from anomalib_transanomaly import TransAnomaly, VideoFolder
-from anomalib_transanomaly.host import run_folder
+from anomalib_transanomaly.host import run_checkpoint
 
-run_folder._SAVE_EVERY_S, run_folder._MAX_SAVING_SHARE = 0, 1e9
+run_checkpoint._SAVE_EVERY_S, run_checkpoint._MAX_SAVING_SHARE = 0, 1e9
 save = torch.save
 
 def save_half(checkpoint, file):
@@ -55,10 +55,6 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 print("watching the network", flush=True)
 """
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -92,11 +88,11 @@ def test_a_kill_during_a_save_keeps_the_last_checkpoint_and_training_resumes_fro
     np.testing.assert_allclose(seen, [[step] * 3 + [1e-3 * share, 1e-4 * share] for step, share in falling.items()])
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_leaves_a_usable_model(data, yard, stop):
     process = start(*TRAIN, *data, "--trainer.max_steps=1000000")
     next(line for line in process.stdout if "generator_loss=" in line)
-    process.send_signal(stop)
+    process.send_signal(getattr(signal, stop))
     with process:
         output, _ = process.communicate(timeout=120)
     assert "Traceback" not in output
@@ -105,8 +101,8 @@ def test_a_signal_leaves_a_usable_model(data, yard, stop):
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(yard_data, fill_disk, monkeypatch):
-    monkeypatch.setattr("anomalib_transanomaly.host.run_folder._SAVE_EVERY_S", 0)
-    monkeypatch.setattr("anomalib_transanomaly.host.run_folder._MAX_SAVING_SHARE", 1e9)
+    monkeypatch.setattr("anomalib_transanomaly.host.run_checkpoint._SAVE_EVERY_S", 0)
+    monkeypatch.setattr("anomalib_transanomaly.host.run_checkpoint._MAX_SAVING_SHARE", 1e9)
     save = torch.save
     monkeypatch.setattr(
         torch, "save", lambda c, file: fill_disk(lambda: save(c, file)) if c["global_step"] == 2 else save(c, file)

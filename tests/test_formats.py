@@ -10,15 +10,20 @@ import pytest
 import torch
 from anomalib.deploy import TorchInferencer
 
-from anomalib_transanomaly import Detector, TransAnomaly, formats
+from anomalib_transanomaly import Detector, TransAnomaly
 from anomalib_transanomaly.errors import UsageError
+from anomalib_transanomaly.storage import formats
 from support import REPOSITORY, engine, infer
+
+
+def unpack(version):
+    with tarfile.open(REPOSITORY / f"tests/formats/{version}.tar.xz") as archive:
+        archive.extractall(filter="data")
 
 
 @pytest.fixture(params=range(1, formats.FORMAT_VERSION + 1))
 def _unpacked(request):
-    with tarfile.open(REPOSITORY / f"tests/formats/{request.param}.tar.xz") as archive:
-        archive.extractall(filter="data")
+    unpack(request.param)
 
 
 @pytest.mark.usefixtures("_unpacked")
@@ -48,9 +53,19 @@ def test_an_older_release_refuses_them_by_name(monkeypatch):
 
 
 def test_another_models_export_is_refused_by_name():
-    from anomalib_transanomaly.openvino_runtime import ov
+    from anomalib_transanomaly.storage.openvino_runtime import ov
 
     pixels = ov.opset13.parameter([1, 3, 8, 8], np.float32)
     ov.save_model(ov.Model([ov.opset13.relu(pixels)], [pixels]), "other.xml")
     with pytest.raises(UsageError, match=r"other\.xml: was not saved by TransAnomaly"):
         Detector.load("other.xml")
+
+
+def test_a_format_1_export_refuses_a_mask_and_its_checkpoint_exports_again():
+    unpack(1)
+    PIL.Image.new("L", (8, 8)).save("mask.png")
+    with pytest.raises(UsageError, match=r"ignore needs a newer export.*export its checkpoint again"):
+        Detector.load("fast/weights/openvino/model.xml", ignore="mask.png")
+    again = engine().export(TransAnomaly(), "openvino", "again", ckpt_path="fast/weights/model.ckpt")
+    scores = [result.score for result in Detector.load(again, precision="f32", ignore="mask.png").score("frames")]
+    np.testing.assert_allclose(scores, json.loads(Path("fast/scores.json").read_text()), atol=1e-4)

@@ -7,15 +7,17 @@ from lightning.pytorch import Callback
 
 from anomalib_transanomaly import TransAnomaly, VideoFolder
 from anomalib_transanomaly.loss import discriminator_loss, generator_losses
-from anomalib_transanomaly.presets import PRESETS
-from anomalib_transanomaly.torch_model import Rehearsal
+from anomalib_transanomaly.settings import PRESETS
+from anomalib_transanomaly.torch_model import TrainingOutput
 from support import TINY, TINY_PAPER, engine, scene, write_frames
 
 
 def test_each_loss_equals_the_papers_formula():
     rng = np.random.default_rng(0)
     (p5, p6), (i5, i6) = predicted, real = rng.uniform(-1, 1, (2, 2, 3, 3, 8, 9))
-    losses = generator_losses(Rehearsal(torch.tensor(predicted), torch.tensor(real)), torch.sigmoid, PRESETS["paper"])
+    losses = generator_losses(
+        TrainingOutput(torch.tensor(predicted), torch.tensor(real)), torch.sigmoid, PRESETS["paper"]
+    )
 
     def edges(x):
         return np.abs(x[..., 1:] - x[..., :-1]), np.abs(x[..., 1:, :] - x[..., :-1, :])
@@ -42,7 +44,7 @@ def test_pace_loss_sets_each_context_against_the_same_frames_at_double_speed():
     weight[0, 0] += 1
 
     def entropy(frames, sign):
-        logits = generator.judge_pace([generator.encode(signed[at : at + 1]) for at in frames]).detach().numpy()
+        logits = generator.pace_logits([generator.encode(signed[at : at + 1]) for at in frames]).detach().numpy()
         return (np.log1p(np.exp(sign * logits)) * weight).mean()
 
     expected = (np.mean([entropy(range(at, at + 4), 1) for at in range(4)]) + entropy([0, 2, 4, 6], -1)) / 2
@@ -79,8 +81,8 @@ def test_each_step_follows_its_own_loss_and_leaves_the_other_network_alone(yard_
     assert not torch.equal(d1, weights(model.discriminator))
 
     assert seen["samples"].shape == (4, 6, 3, 32, 32)
-    predicted, real, _ = rehearsal = before.model.predict_samples(seen["samples"])
-    generator_losses(rehearsal, before.discriminator, before.settings)["generator"].backward()
+    predicted, real, _ = output = before.model.predict_samples(seen["samples"])
+    generator_losses(output, before.discriminator, before.settings)["generator"].backward()
     torch.testing.assert_close(seen["gradients"][0], gradients(before.model.parameters()))
     before.zero_grad()
     discriminator_loss(before.discriminator(real[0]), before.discriminator(predicted[0].detach())).backward()

@@ -9,10 +9,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from anomalib_transanomaly import TransAnomaly
 from anomalib_transanomaly.data.clips import clips_of
-from anomalib_transanomaly.networks import OpticalFlow
+from anomalib_transanomaly.networks import Resize
 from anomalib_transanomaly.networks.transformers import Block, SpatialTransformer, TemporalTransformer
-from anomalib_transanomaly.resize import Resize
-from anomalib_transanomaly.torch_model import History
+from anomalib_transanomaly.scoring.flow import optical_flow
+from anomalib_transanomaly.scoring.scorer import History
 from support import TINY, TINY_PAPER
 
 
@@ -83,16 +83,16 @@ def test_training_sample_encodes_five_frames_for_two_predictions():
 @pytest.mark.parametrize(("preset", "settings"), [("paper", TINY_PAPER), ("fast", TINY)])
 @torch.no_grad()
 def test_consecutive_clips_are_encoded_once_and_score_as_they_do_alone(preset, settings):
-    model = TransAnomaly(preset, **settings).model
-    torch.nn.init.normal_(model.generator.head.weight, std=0.1)
+    scorer = TransAnomaly(preset, **settings).scorer
+    torch.nn.init.normal_(scorer.model.generator.head.weight, std=0.1)
     clips = torch.cat([clips_of(torch.rand(11, 3, 40, 50)), torch.rand(1, 5, 3, 40, 50)])
-    alone = [model.compare_clips(clip[None]) for clip in clips]
-    counts, history = count_encoded(model), History()
-    together = [model.compare_clips(batch, history) for batch in clips.split([3, 1, 4])]
+    alone = [scorer.score_clips(clip[None]) for clip in clips]
+    counts, history = count_encoded(scorer.model), History()
+    together = [scorer.score_clips(batch, history) for batch in clips.split([3, 1, 4])]
     assert sum(counts) == 11 + 5
-    for parts, expected in zip(zip(*together, strict=True), zip(*alone, strict=True), strict=True):
-        if expected[0] is not None:
-            torch.testing.assert_close(torch.cat(parts), torch.cat(expected), atol=1e-4, rtol=1e-4)
+    for name in alone[0]:
+        found, expected = (torch.cat([each[name] for each in results]) for results in (together, alone))
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 @given(st.integers(5, 150), st.integers(5, 150), st.sampled_from([1, 3]))
@@ -117,5 +117,5 @@ def test_optical_flow_measures_a_known_shift(motion):
     before, after = (
         torch.tensor(x[None, None]).float() for x in (texture, shift(texture, motion[::-1], mode="nearest"))
     )
-    flow = OpticalFlow(image_size=128)(before, after)[0, :, 4:-4, 4:-4]
+    flow = optical_flow(before, after)[0, :, 4:-4, 4:-4]
     np.testing.assert_allclose(flow.flatten(1).median(dim=1).values, motion, atol=0.3)

@@ -5,6 +5,8 @@ import re
 import shutil
 import signal
 import subprocess
+import time
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -12,7 +14,21 @@ import numpy as np
 import pytest
 
 from anomalib_transanomaly import Detector
-from support import EVENT, decode, read_rows, run, scene, scores_of, start, wait_for, write_frames, write_video
+from servers import serving
+from support import (
+    EVENT,
+    contents,
+    decode,
+    finish,
+    read_rows,
+    run,
+    scene,
+    scores_of,
+    start,
+    wait_for,
+    write_frames,
+    write_video,
+)
 
 
 def test_a_folder_gives_rows_events_a_report_and_annotated_copies(exported, yard):
@@ -121,3 +137,65 @@ def test_the_report_and_the_annotated_copy_open_in_a_browser(exported, yard):
         [*command, "--dump-dom", Path("out/probe.html").resolve().as_uri()], capture_output=True, text=True, timeout=120
     )
     assert "<title>320,56,96,6</title>" in shown.stdout
+
+
+def test_overwriting_erases_nothing_until_there_is_something_to_write_and_then_all(exported, yard):
+    run("transanomaly", "score", exported, yard / "test", "--output=out", "--video=true")
+    Path("out/notes.txt").write_text("the user's")
+    before = contents("out")
+    Path("text.mp4").write_text("text")
+    for source in ("typo.mp4", "text.mp4", "out/annotated/event.mp4"):
+        run("transanomaly", "score", exported, source, "--output=out", "--overwrite=true", status=1)
+        assert contents("out") == before
+    run("transanomaly", "score", exported, yard / "test/quiet.mp4", "--output=out", "--overwrite=true")
+    assert {path.name for path in Path("out").iterdir()} == {"scores.csv", "events.csv", "report.html", "notes.txt"}
+    assert not read_rows("out/events.csv")
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="needs POSIX signals")
+@pytest.mark.parametrize("signals", ["SIGHUP", "SIGKILL", "SIGTERM " * 40], ids=["hangup", "kill", "terminate-often"])
+def test_an_event_in_progress_survives_any_signal_and_a_second_process(exported, yard, signals):
+    with serving(scene(600, 10, event=range(20, 600))) as address:
+        process = start("transanomaly", "score", exported, f"http://{address}", "--output=out", "--video=true")
+        wait_for(
+            lambda: (
+                Path("out/events.csv").exists() and any(int(r["end_frame"]) > 35 for r in read_rows("out/events.csv"))
+            )
+        )
+        second = run("transanomaly", "score", exported, yard / "test", "--output=out", "--overwrite=true", status=1)
+        for name in signals.split():
+            process.send_signal(getattr(signal, name))
+            time.sleep(0.005)
+        output = finish(process, -signal.SIGKILL if signals == "SIGKILL" else 130)
+    assert "another process is writing" in second
+    assert "Traceback" not in output
+    (event,), rows = read_rows("out/events.csv"), read_rows("out/scores.csv")
+    assert int(event["start_frame"]) >= 20
+    assert int(event["end_frame"]) == pytest.approx(len(rows), abs=2)
+    assert Path("out/report.html").read_text().count("data:image/jpeg") == 1
+    assert len(decode(next(Path("out/annotated").iterdir()))) >= len(rows) - 8
+
+
+def test_a_name_that_the_console_cannot_show_or_a_closed_pipe_costs_no_file(exported, yard):
+    for name in ("1-вход.mp4", "2.mp4"):
+        shutil.copy(yard / "test/quiet.mp4", name)
+    output = run("transanomaly", "score", exported, ".", "--output=narrow", PYTHONIOENCODING="cp1252")
+    assert r"1-\u0432" in output
+    with start("transanomaly", "score", exported, "1-вход.mp4", "2.mp4", "--output=piped") as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    for folder in ("narrow", "piped"):
+        assert len(scores_of(read_rows(f"{folder}/scores.csv"))) == 2 * 26
+
+
+def test_any_error_in_one_file_costs_no_other(exported, yard):
+    write_frames("clips/a", [np.zeros((2, 20_000, 3), np.uint8)] * 6)  # too wide for H.264
+    write_video(
+        "clips/b.mkv", scene(9), prepare=lambda s: setattr(s.codec_context, "sample_aspect_ratio", Fraction(1, 500))
+    )
+    shutil.copy(yard / "test/quiet.mp4", "clips/c.mp4")
+    output = run("transanomaly", "score", exported, "clips", "--output=out", "--video=true", status=1)
+    assert "Traceback" not in output
+    assert "clips/a: cannot be scored" in output
+    assert len(scores_of(read_rows("out/scores.csv"), "c.mp4")) == 26
+    assert len(decode("out/annotated/c.mp4")) == 30

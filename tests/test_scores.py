@@ -8,17 +8,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from anomalib_transanomaly import MotionPostProcessor, PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
-from anomalib_transanomaly.calibration import alarm_threshold
-from anomalib_transanomaly.metrics import LocalisationAUROC, PixelAUROC, default_evaluator
-from anomalib_transanomaly.post_processor import worst_windows
-from anomalib_transanomaly.torch_model import Comparison
+from anomalib_transanomaly import (
+    Comparison,
+    MotionPostProcessor,
+    PSNRPostProcessor,
+    SlidingWindowPostProcessor,
+    SpeedCue,
+    TransAnomaly,
+)
+from anomalib_transanomaly.scene import UsualLevel
+from anomalib_transanomaly.scene.thresholds import alarm_threshold
+from anomalib_transanomaly.scoring.psnr import worst_windows
+from anomalib_transanomaly.training.metrics import LocalisationAUROC, PixelAUROC, default_evaluator
 from support import TINY_PAPER
 
 
-def comparison_of(error, flow=None):
+def comparison_of(error):
     error = torch.as_tensor(error, dtype=torch.float32)
-    return Comparison(torch.zeros_like(error), error, flow)
+    return Comparison(torch.zeros_like(error), error)
 
 
 @torch.no_grad()
@@ -27,8 +34,8 @@ def test_frame_psnr_has_a_peak_of_two_on_the_papers_range():
     clips = torch.rand(2, 5, 3, 32, 32)
     signed = clips * 2 - 1
     mse = ((model.model.generator(signed[:, :4]) - signed[:, 4]).numpy() ** 2).mean(axis=(1, 2, 3))
-    scores = model.post_processor(model.model.compare_clips(clips))
-    for psnr in (scores.psnr, -scores.raw_score, -model.model(clips).pred_score):
+    scores = model.scorer.score_clips(clips)
+    for psnr in (scores["psnr"], -scores["raw_score"], -model.model(clips).pred_score):
         np.testing.assert_allclose(psnr, 10 * np.log10(4 / mse), atol=1e-4)
 
 
@@ -70,14 +77,20 @@ def test_identical_normal_scores_do_not_alarm():
 
 
 def test_motion_is_judged_against_what_is_usual_at_each_place():
-    def moving(far, near):
-        flow = torch.zeros(1, 2, 2, 64, 64)
-        flow[:, :, 0, :16], flow[:, :, 0, 48:] = far, near
-        return comparison_of(torch.zeros(1, 1, 256, 256), flow)
+    def speed(far, near):
+        flow = torch.zeros(1, 2, 64, 64)
+        flow[:, 0, :16], flow[:, 0, 48:] = far, near
+        return SpeedCue()(still._replace(clip=[{"speed": flow}] * 5))
 
-    processor = MotionPostProcessor()
-    processor.learn_scene([moving(1, 2)] * 3 + [moving(0, 0)] * 30)  # quiet spells do not lower what is usual
-    usual, fast_far, fast_near = (processor(moving(*speeds)).raw_score.item() for speeds in ((1, 2), (2, 2), (1, 4)))
+    still, learnt = comparison_of(torch.zeros(1, 1, 256, 256)), UsualLevel()
+    for speeds in [(1, 2)] * 3 + [(0, 0)] * 30:  # quiet spells do not lower what is usual
+        learnt.add(speed(*speeds).numpy())
+    usual, fast_far, fast_near = (
+        MotionPostProcessor()(
+            still._replace(cues={"speed": speed(*each) / torch.tensor(learnt.result(0.05))})
+        ).raw_score.item()
+        for each in ((1, 2), (2, 2), (1, 4))
+    )
     assert fast_near - usual == pytest.approx(20 * np.log10(2), abs=0.3)
     assert fast_far - usual == pytest.approx(20 * np.log10(2), abs=1)
 

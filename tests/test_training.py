@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from anomalib_transanomaly import DemoScene, Detector, SlidingWindowPostProcessor, TransAnomaly, VideoFile, VideoFolder
 from anomalib_transanomaly.errors import UsageError
-from support import EVENT, TINY, TINY_PAPER, engine, read_rows, scores_of
+from support import EVENT, TINY, TINY_PAPER, engine, fit, read_rows, scores_of
 
 
 def saved(path):
@@ -23,12 +23,6 @@ def saved(path):
 def assert_same_state(first, second):
     assert first.keys() == second.keys()
     assert all(torch.equal(first[name], second[name]) for name in first)
-
-
-def fit(data, steps=3, model=None, **options):
-    run = engine(max_steps=steps, **options)
-    run.fit(model or TransAnomaly("fast", **TINY), datamodule=data)
-    return Path(run.best_model_path)
 
 
 def test_training_on_the_demo_scene_clearly_beats_no_training():
@@ -155,7 +149,7 @@ def test_a_stopped_run_leaves_its_newest_weights_calibrated(yard_data, capsys, m
 
 
 def test_a_non_finite_loss_stops_training_and_keeps_the_last_good_checkpoint(yard_data, monkeypatch):
-    monkeypatch.setattr("anomalib_transanomaly.host.run_folder._SAVE_EVERY_S", 0)
+    monkeypatch.setattr("anomalib_transanomaly.host.run_checkpoint._SAVE_EVERY_S", 0)
     poison = At(2, lambda _, module: module.model.generator.head.bias.data.fill_(float("nan")))
     with pytest.raises(UsageError, match="loss is nan at iteration 3"):
         fit(yard_data, 9, callbacks=[poison])

@@ -5,17 +5,13 @@ import av
 import numpy as np
 import PIL.Image
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from anomalib_transanomaly.video import (
-    Frame,
     VideoError,
     VideoWriter,
+    clocked_frames,
     find_videos,
     open_video,
-    paced,
-    without_credentials,
 )
 from support import decode, scene, write_frames, write_video
 
@@ -105,7 +101,7 @@ def test_hdr_is_mapped_to_the_displays_range():
 def test_a_variable_frame_rate_keeps_its_times_and_a_pause_is_a_gap():
     times = [0, 0.1, 0.25, 0.3, 0.7, 0.8, 60, 60.1] + [60.2 + at / 10 for at in range(16)]
     video = open_video(write_video("a.mkv", FRAMES, times=times))
-    frames = list(video.frames())
+    frames = list(clocked_frames(video, 10))
     assert [frame.time_s for frame in frames] == pytest.approx(times)
     assert [frame.index for frame in frames if frame.after_gap] == [6]
     assert open_video(write_video("a.mp4", FRAMES, times=times)).rate == pytest.approx(10, rel=0.2)
@@ -171,21 +167,6 @@ def test_videos_are_found_below_a_folder_and_spelled_as_given():
     assert find_videos("./cam/") == ["./cam/b9.mp4", "./cam/b10.mp4", "./cam/day/frames"]
 
 
-@given(st.sampled_from([12.5, 15, 20, 25, 29.97, 30, 60]))
-def test_a_faster_source_is_thinned_to_the_training_rate(rate):
-    source = type("Source", (), {"name": "a", "rate": rate})
-    frames = list(paced(source, 10, [Frame(at, at / rate, None) for at in range(600)]))
-    kept = np.array([frame.time_s for frame in frames if not frame.surplus])
-    assert len(frames) == 600
-    assert np.abs(kept - np.arange(len(kept)) / 10).max() <= 0.51 / rate
-
-
-@pytest.mark.parametrize("rate", [8, 12, None])
-def test_a_rate_within_a_fifth_or_unknown_is_left_alone(rate):
-    frames = [Frame(at, at / (rate or 1), None) for at in range(30)]
-    assert list(paced(type("Source", (), {"name": "a", "rate": rate}), 10, frames)) == frames
-
-
 @pytest.mark.parametrize("size", [(64, 96), (63, 95)])
 def test_written_video_keeps_size_count_and_rate(size):
     frames = FRAMES[:, : size[0], : size[1]]
@@ -195,21 +176,6 @@ def test_written_video_keeps_size_count_and_rate(size):
     assert decode("a.mp4").shape == frames.shape
     with av.open("a.mp4") as container:
         assert container.streams.video[0].average_rate == Fraction(30000, 1001)
-
-
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("rtsp://admin:s3cret@cam:554/live", "rtsp://cam:554/live"),
-        ("rtsp://admin:s3@cr/et@cam/live", "rtsp://cam/live"),
-        ("rtsp://user:key=s3cret@cam/live", "rtsp://cam/live"),
-        ("http://cam/video?loginpas=s3cret&channel=1", "http://cam/video?loginpas=***&channel=1"),
-        ("http://cam/video?user=me&Password=s3@cret", "http://cam/video?user=***&Password=***"),
-        ("clips/me@home.mp4", "clips/me@home.mp4"),
-    ],
-)
-def test_credentials_are_removed(url, shown):
-    assert without_credentials(url) == shown
 
 
 def test_a_change_of_frame_size_within_a_recording_is_followed():

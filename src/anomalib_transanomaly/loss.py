@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from .presets import Settings
-from .torch_model import Rehearsal
+from .settings import Settings
+from .torch_model import TrainingOutput
 
 _MOVING = 0.04  # five grey levels of change
 _STILL_WEIGHT = 0.02  # a still place looks the same at any speed
@@ -16,7 +16,7 @@ def intensity_loss(predicted: Tensor, real: Tensor) -> Tensor:
 
 
 def gradient_loss(predicted: Tensor, real: Tensor) -> Tensor:
-    """Return how far the edges' strength is off, across plus down."""
+    """Return the mean absolute error of the gradients' magnitudes, horizontal plus vertical."""
     across, down = (
         nn.functional.l1_loss(predicted.diff(dim=axis).abs(), real.diff(dim=axis).abs()) for axis in (-1, -2)
     )
@@ -28,14 +28,14 @@ def difference_loss(predicted: Tensor, predicted_next: Tensor, real: Tensor, rea
     return nn.functional.mse_loss(predicted_next - predicted, real_next - real)
 
 
-def adversarial_loss(predicted_verdicts: Tensor) -> Tensor:
-    """Return the generator's least-squares loss, given the discriminator's verdicts on its predictions."""
-    return (predicted_verdicts.float() - 1).square().mean() / 2
+def adversarial_loss(predicted_outputs: Tensor) -> Tensor:
+    """Return the generator's least-squares loss, given the discriminator's outputs on its predictions."""
+    return (predicted_outputs.float() - 1).square().mean() / 2
 
 
-def discriminator_loss(real_verdicts: Tensor, predicted_verdicts: Tensor) -> Tensor:
+def discriminator_loss(real_outputs: Tensor, predicted_outputs: Tensor) -> Tensor:
     """Return the discriminator's least-squares loss."""
-    return adversarial_loss(real_verdicts) + predicted_verdicts.float().square().mean() / 2
+    return adversarial_loss(real_outputs) + predicted_outputs.float().square().mean() / 2
 
 
 def pace_loss(logits: Tensor, change: Tensor, *, is_sped_up: bool) -> Tensor:
@@ -45,12 +45,12 @@ def pace_loss(logits: Tensor, change: Tensor, *, is_sped_up: bool) -> Tensor:
     return nn.functional.binary_cross_entropy_with_logits(logits, labels, weight=moving + _STILL_WEIGHT)
 
 
-def generator_losses(rehearsal: Rehearsal, discriminator: nn.Module | None, settings: Settings) -> dict[str, Tensor]:
+def generator_losses(output: TrainingOutput, discriminator: nn.Module | None, settings: Settings) -> dict[str, Tensor]:
     """Return each loss that has a weight, and their weighted sum as ``generator``.
 
-    With the difference loss, the last prediction serves it alone.
+    The difference loss adds one prediction to each sample, which the other losses leave out.
     """
-    predicted, real, paces = rehearsal
+    predicted, real, paces = output
     frames, real_frames = (part[: settings.targets_per_sample].flatten(0, 1) for part in (predicted, real))
     losses = {"intensity": intensity_loss(frames, real_frames)}
     if settings.gradient_weight:

@@ -1,88 +1,75 @@
 """Frames in, prediction and error map out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from anomalib.data import InferenceBatch
+from einops import rearrange
 from torch import Tensor, nn
 
 from .errors import UsageError
-from .networks import Encoding, Generator, OpticalFlow
-from .networks.flow import channel_mean
-from .presets import CLIP_LENGTH, CONTEXT, Settings
-from .resize import Resize
+from .networks import Generator, Resize, State
+from .settings import CLIP_LENGTH, CONTEXT, Settings
 
 _ERROR_FLOOR = 1e-10  # a perfect prediction is 100 dB, not infinity
 
 
-def decibels(mean_square: Tensor) -> Tensor:
-    """Return minus the PSNR, for a mean squared error of values in [0, 1]."""
-    return 10 * torch.log10(mean_square + _ERROR_FLOOR)
-
-
-class Comparison(NamedTuple):
-    """Frames beside their predictions, in fp32.
-
-    Attributes:
-        prediction: (B, C, H, W), in [0, 1].
-        error: Squared, averaged over channels: (B, 1, H, W).
-        flow: The mean motion in each half of each clip, (B, 2, 2, H / 4, W / 4), if the model measures it.
-        pace: The logits (B, 1, h, w) that each place looks sped up, if the model judges it.
-    """
-
-    prediction: Tensor
-    error: Tensor
-    flow: Tensor | None = None
-    pace: Tensor | None = None
-
-
-class Rehearsal(NamedTuple):
+class TrainingOutput(NamedTuple):
     """What the losses need of a batch of samples. Frames lie in [-1, 1].
 
     Attributes:
         predicted: Consecutive frames, (T, B, C, H, W).
         real: The frames that they predict.
-        paces: If the model judges pace: its logits and the last change of each context, at normal and double speed.
+        paces: If there is a pace head: its logits and the last change of each context, at normal and double speed.
     """
 
     predicted: Tensor
     real: Tensor
-    paces: Sequence[tuple[Any, Tensor]] = ()
+    paces: Sequence[tuple[Tensor, Tensor]] = ()
 
 
-@dataclass
-class History:
-    """The encodings of a stream's last frames, oldest first."""
-
-    encodings: Sequence[Encoding] = ()
-
-    def leads_to(self, context: Tensor) -> bool:
-        """Tell whether these are the encodings of frames (4, C, H, W) in [0, 1]."""
-        known = [encoding[0] for encoding in self.encodings]
-        return len(known) == CONTEXT and torch.equal(torch.cat(known), _signed(context))
-
-
-def _signed(frames: Tensor) -> Tensor:
+def signed(frames: Tensor) -> Tensor:
+    """Map frames from [0, 1] to the networks' [-1, 1]."""
     return frames * 2 - 1
 
 
-def sliding_context(encoding: Encoding, streams: int = 1, speed: int = 1) -> list[Encoding]:
-    """From consecutive frames, time-major over ``streams``, cut every context of four frames ``speed`` apart."""
-    step = streams * speed
-    return [[part[age * step : (age + 1 - CONTEXT) * step or None] for part in encoding] for age in range(CONTEXT)]
+def channel_mean(maps: Tensor) -> Tensor:
+    """Average maps (N, C, H, W) over their channels, at no cost if there is one."""
+    return maps if maps.shape[1] == 1 else maps.mean(dim=1, keepdim=True)
 
 
-def split_run(encoding: Encoding) -> list[Encoding]:
-    """From consecutive frames, cut the five encodings of every clip: the context, then the target."""
-    return [*sliding_context([part[:-1] for part in encoding]), [part[CONTEXT:] for part in encoding]]
+def squared_error(predicted: Tensor, real: Tensor) -> Tensor:
+    """Return each pixel's squared error (N, 1, H, W) on the scale of [0, 1], given frames in [-1, 1]."""
+    return channel_mean((predicted - real).square() / 4)
 
 
-def preceding(frames: Tensor, history: Sequence[Encoding] = ()) -> Tensor:
-    """Return the frame before each of consecutive resized frames, in [-1, 1]. A stream's first is its own."""
-    return torch.cat([history[-1][0] if history else _signed(frames[:1]), _signed(frames[:-1])])
+def decibels(mean_square: Tensor) -> Tensor:
+    """Return a mean square in dB."""
+    return 10 * torch.log10(mean_square + _ERROR_FLOOR)
+
+
+def psnr(error: Tensor) -> Tensor:
+    """Return each frame's PSNR, given its squared errors (N, ...)."""
+    return -decibels(error.flatten(1).mean(dim=1))
+
+
+def windows(state: State, length: int, step: int = 1) -> list[State]:
+    """From the state of consecutive frames, cut every run of ``length`` frames that lie ``step`` apart.
+
+    Returns:
+        The state of every run's first frame, then of every run's second, and so on.
+    """
+    return [
+        {name: part[age * step : (age + 1 - length) * step or None] for name, part in state.items()}
+        for age in range(length)
+    ]
+
+
+def check_clips(clips: Tensor) -> None:
+    """Refuse a tensor that is not a batch of clips."""
+    if clips.ndim != 5 or clips.shape[1] != CLIP_LENGTH:
+        raise UsageError(f"Expected clips of shape (B, {CLIP_LENGTH}, 3, H, W), not {tuple(clips.shape)}")
 
 
 class TransAnomalyModel(nn.Module):
@@ -117,9 +104,8 @@ class TransAnomalyModel(nn.Module):
             temporal_depth=settings.temporal_depth,
             spatial_depth=settings.spatial_depth,
             predict_change=settings.predict_change,
-            judge_pace=bool(settings.pace_weight),
+            has_pace_head=bool(settings.pace_weight),
         ).to(memory_format=torch.channels_last)
-        self.flow = OpticalFlow(image_size=settings.image_size) if settings.scoring == "motion" else None
         self.register_buffer("trained_steps", torch.tensor(0))
         self.register_buffer("frame_rate", torch.tensor(0.0))
 
@@ -130,78 +116,23 @@ class TransAnomalyModel(nn.Module):
 
     def forward(self, clips: Tensor) -> InferenceBatch:
         """Score the last frame of clips (B, 5, 3, H, W) in [0, 1]: minus its PSNR, and its squared error."""
-        error = self.compare_clips(clips).error
-        return InferenceBatch(pred_score=decibels(error.mean(dim=(1, 2, 3))), anomaly_map=error)
+        check_clips(clips)
+        output = self.predict_samples(clips)
+        error = squared_error(output.predicted[0], output.real[0])
+        return InferenceBatch(pred_score=-psnr(error), anomaly_map=error)
 
-    def predict_samples(self, samples: Tensor) -> Rehearsal:
+    def predict_samples(self, samples: Tensor) -> TrainingOutput:
         """Predict every frame of samples (B, T, C, H, W) from the fifth on, encoding each frame once."""
-        batch = len(samples)
-        frames = _signed(self.resize(samples.transpose(0, 1).flatten(0, 1)))  # (T B, C, H, W)
-        encoding = self.generator.encode(frames[:-batch])
-        context = sliding_context(encoding, batch)
+        batch, generator = len(samples), self.generator
+        frames = signed(self.resize(rearrange(samples, "b t c h w -> (t b) c h w")))
+        state = {"frame": frames[:-batch], **generator.encode(frames[:-batch])}
+        context = windows(state, CONTEXT, step=batch)
         paces = []
-        if self.generator.pace_head is not None:
-            for played in (context, sliding_context(encoding[:2], batch, speed=2)):
-                paces.append((self.generator.judge_pace(played), played[-1][0] - played[-2][0]))
-        predicted, real = self.generator.predict(context), frames[CONTEXT * batch :]
-        return Rehearsal(predicted.unflatten(0, (-1, batch)), real.unflatten(0, (-1, batch)), paces)
-
-    def encode(self, frames: Tensor, previous: Tensor) -> Encoding:
-        """Encode resized frames. ``previous`` holds the frame ``preceding`` each."""
-        frames = _signed(frames)
-        encoding = self.generator.encode(frames)
-        if self.flow is None:
-            return encoding
-        with torch.autocast(frames.device.type, enabled=False):
-            return [*encoding, self.flow(previous, frames)]
-
-    def compare(self, context: Sequence[Encoding], target: Encoding) -> Comparison:
-        """Predict frames from the encodings of the four before each, and compare."""
-        flow = None
-        if self.flow is not None:
-            first, second, third, fourth = (encoding[-1] for encoding in (*context[1:], target))
-            flow = torch.stack([first + second, third + fourth], dim=1) / 2
-            context = [encoding[:-1] for encoding in context]
-        predicted = self.generator.predict(context)
-        error = channel_mean((predicted - target[0]).square() / 4)
-        return Comparison((predicted + 1) / 2, error, flow, self.generator.judge_pace(context))
-
-    def encode_run(self, frames: Tensor, history: Sequence[Encoding] = ()) -> Encoding:
-        """Encode consecutive resized frames that follow ``history``."""
-        return self.encode(frames, preceding(frames, history))
-
-    def compare_run(self, encoding: Encoding) -> Comparison:
-        """Compare every frame of an encoded run from its fifth on."""
-        *context, target = split_run(encoding)
-        return self.compare(context, target)
-
-    def advance(self, frames: Tensor, history: History) -> Comparison | None:
-        """Compare a stream's next resized frames, as far as they have four before them, and update its history."""
-        known = history.encodings
-        new = self.encode_run(frames, known)
-        newest = [[part[at : at + 1] for part in new] for at in range(len(frames))[-CONTEXT:]]
-        history.encodings = [*known, *newest][-CONTEXT:]
-        if len(known) + len(frames) < CLIP_LENGTH:
-            return None
-        if len(frames) == 1:
-            return self.compare(known, new)
-        return self.compare_run([torch.cat(parts) for parts in zip(*known, new, strict=True)] if known else new)
-
-    def compare_clips(self, clips: Tensor, history: History | None = None) -> Comparison:
-        """Compare the last frame of each clip. Frames shared with a neighbour or ``history`` are encoded once."""
-        if clips.ndim != 5 or clips.shape[1] != CLIP_LENGTH:
-            raise UsageError(f"Expected clips of shape (B, {CLIP_LENGTH}, 3, H, W), not {tuple(clips.shape)}")
-        history = history or History()
-        starts = [0]
-        if clips.stride(0) != clips.stride(1):  # otherwise they are views of one run
-            starts += [at for at in range(1, len(clips)) if not torch.equal(clips[at - 1, 1:], clips[at, :-1])]
-        comparisons = []
-        for start, stop in pairwise([*starts, len(clips)]):
-            frames = self.resize(torch.cat([clips[start, :-1], clips[start:stop, -1]]))
-            if history.leads_to(frames[:CONTEXT]):
-                frames = frames[CONTEXT:]
-            else:
-                history.encodings = ()
-            comparisons.append(self.advance(frames, history))
-        fields = zip(*filter(None, comparisons), strict=True)
-        return Comparison._make(None if parts[0] is None else torch.cat(parts) for parts in fields)
+        for played in (context, windows(state, CONTEXT, step=2 * batch)):
+            if len(played[0]["frame"]) and (logits := generator.pace_logits(played)) is not None:
+                paces.append((logits, played[-1]["frame"] - played[-2]["frame"]))
+        predicted = generator.to_frame(generator.decode(context), context[-1]["frame"])
+        predicted, real = (
+            rearrange(each, "(t b) c h w -> t b c h w", b=batch) for each in (predicted, frames[CONTEXT * batch :])
+        )
+        return TrainingOutput(predicted, real, paces)

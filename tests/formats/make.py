@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from lightning.pytorch import seed_everything
 
 from anomalib_transanomaly import DemoScene, Detector, TransAnomaly
-from anomalib_transanomaly.formats import FORMAT_VERSION
+from anomalib_transanomaly.storage.formats import FORMAT_VERSION
 from support import TINY_PAPER, decode, engine, write_frames
 
 MODELS = {"fast": {"image_size": 64, "widths": (4, 4), "dim": 4}, "paper": TINY_PAPER}

@@ -6,26 +6,38 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
-from anomalib.data import VideoBatch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from anomalib_transanomaly.presets import CLIP_LENGTH, CONTEXT
-from anomalib_transanomaly.video import Frame, Video, VideoError, paced
+from anomalib_transanomaly.settings import CLIP_LENGTH, CONTEXT
+from anomalib_transanomaly.video import Frame, Video, VideoError, clocked_frames
 
+from .batch import ClipBatch, spacing_field
 from .labels import LabelledVideo
 from .masks import open_masks
 
 logger = logging.getLogger(__name__)
 
+_NEAREST = cv2.INTER_NEAREST_EXACT
+
+
+class ResizedFrame(NamedTuple):
+    """A frame at the model's size, and whether it follows on from the one before. See ``Frame`` for its spacing."""
+
+    number: int
+    pixels: Tensor
+    follows: bool
+    spacing: float
+
 
 @dataclass(frozen=True)
-class Reading:
-    """How a model wants its video.
+class ClipSpec:
+    """The clips that a model needs.
 
     Attributes:
         resize: From frames (N, 3, H, W) to the model's frames, in [0, 1].
@@ -43,18 +55,15 @@ class Reading:
     batch_size: int
     eval_batch_size: int
 
-    def shrink(self, frames: Iterable[Frame], name: str) -> Iterator[tuple[int, Tensor, bool]]:
-        """Yield each usable frame's number, its resized picture, and whether it follows on from the one before."""
+    def resized(self, frames: Iterable[Frame]) -> Iterator[ResizedFrame]:
+        """Yield the frames that the model is to see, of those that a clock has marked."""
         follows = False
         for frame in frames:
-            if frame.damage:
-                logger.warning("%s: frame %d is damaged and left out (%s)", name, frame.index, frame.damage)
-            if frame.surplus:
-                continue
-            if frame.image is not None:
-                small = self.resize(torch.from_numpy(frame.image).permute(2, 0, 1)[None])[0]
-                yield frame.index, small, follows and not frame.after_gap
-            follows = frame.image is not None
+            follows &= not frame.ends_history
+            if (image := frame.model_input) is not None:
+                pixels = self.resize(torch.from_numpy(image).permute(2, 0, 1)[None])[0]
+                yield ResizedFrame(frame.index, pixels, follows, frame.spacing)
+                follows = True
 
 
 def clips_of(frames: Tensor) -> Tensor:
@@ -70,12 +79,12 @@ def moved(clips: Tensor, device: torch.device) -> Tensor:
     return clips_of(frames) if overlap else frames
 
 
-class ScoredClips(IterableDataset[VideoBatch]):
+class ScoredClips(IterableDataset[ClipBatch]):
     """Batches of consecutive clips. No batch spans two videos.
 
     Args:
         videos: What to read.
-        reading: How to read it.
+        spec: The clips to cut from it.
         problems: Where to note what could not be read.
         rank: This process takes the ``rank``-th of ``world_size`` equal parts of every video.
         world_size: The number of processes.
@@ -85,11 +94,11 @@ class ScoredClips(IterableDataset[VideoBatch]):
     """
 
     def __init__(
-        self, videos: Sequence[LabelledVideo], reading: Reading, problems: list[VideoError], rank: int, world_size: int
+        self, videos: Sequence[LabelledVideo], spec: ClipSpec, problems: list[VideoError], rank: int, world_size: int
     ) -> None:
         self.times: dict[str, list[float | None]] = {}
         self._problems = problems
-        self._reading = reading
+        self._spec = spec
         self._is_last_rank = rank == world_size - 1
         self._parts = []
         for item in videos:
@@ -104,20 +113,21 @@ class ScoredClips(IterableDataset[VideoBatch]):
     @property
     def batch_count(self) -> int:
         """The most batches that there can be."""
-        return sum(math.ceil(len(part) / self._reading.eval_batch_size) for _, part in self._parts)
+        return sum(math.ceil(len(part) / self._spec.eval_batch_size) for _, part in self._parts)
 
-    def __iter__(self) -> Iterator[VideoBatch]:
+    def __iter__(self) -> Iterator[ClipBatch]:
         for item, part in self._parts:
             mask_of = open_masks(item.masks) if item.masks else None
             clips = self._clips(item.video, part)
-            while chunk := list(islice(clips, self._reading.eval_batch_size)):
-                numbers = [number for number, _ in chunk]
-                images = _stack([clip for _, clip in chunk])
-                batch = VideoBatch(
+            while chunk := list(islice(clips, self._spec.eval_batch_size)):
+                numbers = [clip[-1].number for clip in chunk]
+                images = _stack(chunk)
+                batch = ClipBatch(
                     image=images,
                     frames=torch.tensor(numbers),
                     video_path=[item.video.name] * len(chunk),
                     gt_label=None if item.labels is None else torch.from_numpy(item.labels.take(numbers, mode="clip")),
+                    spacing=spacing_field(torch.tensor([clip[-1].spacing for clip in chunk])),
                 )
                 if mask_of:
                     size = (images.shape[-1], images.shape[-2])
@@ -125,21 +135,21 @@ class ScoredClips(IterableDataset[VideoBatch]):
                     batch.gt_mask = torch.from_numpy(np.stack(masks))
                 yield batch
 
-    def _clips(self, video: Video, part: range) -> Iterator[tuple[int, tuple[Tensor, ...]]]:
-        clip: deque[Tensor] = deque(maxlen=CLIP_LENGTH)
-        for number, small, follows in self._reading.shrink(self._frames(video), video.name):
-            if number >= part.stop and not self._is_last_rank:
+    def _clips(self, video: Video, part: range) -> Iterator[tuple[ResizedFrame, ...]]:
+        clip: deque[ResizedFrame] = deque(maxlen=CLIP_LENGTH)
+        for frame in self._spec.resized(self._frames(video)):
+            if frame.number >= part.stop and not self._is_last_rank:
                 return
-            if not follows:
+            if not frame.follows:
                 clip.clear()
-            clip.append(small)
-            if len(clip) == CLIP_LENGTH and number >= part.start:
-                yield number, tuple(clip)
+            clip.append(frame)
+            if len(clip) == CLIP_LENGTH and frame.number >= part.start:
+                yield tuple(clip)
 
     def _frames(self, video: Video) -> Iterator[Frame]:
         times = self.times[video.name] = []
         try:
-            for frame in paced(video, self._reading.frame_rate, allow_slower=self._reading.allow_slower):
+            for frame in clocked_frames(video, self._spec.frame_rate, allow_slower=self._spec.allow_slower):
                 times.append(frame.time_s)
                 yield frame
         except VideoError as error:
@@ -147,11 +157,8 @@ class ScoredClips(IterableDataset[VideoBatch]):
             self._problems.append(error)
 
 
-_NEAREST = cv2.INTER_NEAREST_EXACT
-
-
-def _stack(clips: list[tuple[Tensor, ...]]) -> Tensor:
+def _stack(clips: list[tuple[ResizedFrame, ...]]) -> Tensor:
     frames = [*clips[0][:-1], *(clip[-1] for clip in clips)]
     if all(clip[0] is frame for clip, frame in zip(clips, frames, strict=False)):
-        return clips_of(torch.stack(frames))
-    return torch.stack([torch.stack(clip) for clip in clips])
+        return clips_of(torch.stack([frame.pixels for frame in frames]))
+    return torch.stack([torch.stack([frame.pixels for frame in clip]) for clip in clips])

@@ -1,20 +1,21 @@
 """What our datamodules share: loaders shaped by the model that they feed."""
 
 import logging
+import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-from anomalib.data import AnomalibDataModule, VideoBatch
+from anomalib.data import AnomalibDataModule
 from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import Transform
 
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.video import Video, VideoError, open_video, paced
-from anomalib_transanomaly.video.pacing import is_slower
+from anomalib_transanomaly.video import Video, VideoError, check_rate_suffices, open_video
 
-from .clips import Reading, ScoredClips, moved
+from .batch import ClipBatch
+from .clips import ClipSpec, ScoredClips, moved
 from .labels import LabelledVideo
 from .normal import HeldOutClips, NormalFootage, TrainingSamples
 
@@ -27,12 +28,14 @@ class FootageDataModule(AnomalibDataModule):
     Loaders run in the training process: a sample is one read from the frame cache, which workers would only slow.
 
     Attributes:
+        frame_rate: Of the videos that have none of their own, such as frame folders.
         problems: What could not be read in this run.
     """
 
-    def __init__(self, train_augmentations: Transform | None = None) -> None:
+    def __init__(self, train_augmentations: Transform | None = None, frame_rate: float | None = None) -> None:
         # The model's recipe sets the batch sizes.
         super().__init__(train_batch_size=1, eval_batch_size=1, num_workers=0, train_augmentations=train_augmentations)
+        self.frame_rate = frame_rate
         self.problems: list[VideoError] = []
         self._footage: NormalFootage | None = None
 
@@ -49,7 +52,7 @@ class FootageDataModule(AnomalibDataModule):
         videos, errors = [], []
         for name in names:
             try:
-                videos.append(open_video(name))
+                videos.append(open_video(name, self.frame_rate))
             except VideoError as error:
                 errors.append(error)
         for problem in errors[0 if videos else 1 :]:
@@ -67,35 +70,48 @@ class FootageDataModule(AnomalibDataModule):
 
     def _setup(self, _stage: str | None = None) -> None:
         self._test_videos = self.test_videos()
+        self._check_frame_rate_is_used()
 
-    def normal_footage(self, reading: Reading) -> NormalFootage | None:
+    def _check_frame_rate_is_used(self) -> None:
+        """Refuse a ``frame_rate`` that no video takes, since each has another of its own."""
+        tested = (item.video for item in self._test_videos)
+        if self.frame_rate and not any(
+            math.isclose(video.rate or 0, self.frame_rate, rel_tol=0.02) for video in (*tested, *self.normal_videos())
+        ):
+            raise UsageError(
+                f"--data.frame_rate is {self.frame_rate:g}, but it serves frame folders, and these videos have another "
+                "rate of their own; leave it out"
+            )
+
+    def normal_footage(self, spec: ClipSpec) -> NormalFootage | None:
         """Return the normal video, decoded at most once for each run."""
-        if self._footage is None or self._footage.reading.resize is not reading.resize:
+        if self._footage is None or self._footage.spec.resize is not spec.resize:
             videos = self.normal_videos()
-            self._footage = NormalFootage(videos, reading) if videos else None
+            self._footage = NormalFootage(videos, spec) if videos else None
         return self._footage
 
-    def train_dataloader(self) -> DataLoader[Any]:
+    def train_dataloader(self) -> DataLoader[torch.Tensor]:
         """Return shuffled training samples."""
         samples = TrainingSamples(self._required_footage(), self.train_augmentations)
-        size = self._reading.batch_size
+        size = self._spec.batch_size
         return DataLoader(samples, size, shuffle=True, collate_fn=samples.collate, drop_last=len(samples) >= size)
 
-    def val_dataloader(self) -> DataLoader[VideoBatch]:
+    def val_dataloader(self) -> DataLoader[ClipBatch]:
         """Return the held-out normal clips."""
         return DataLoader(HeldOutClips(self._required_footage()), batch_size=None)
 
-    def test_dataloader(self) -> DataLoader[VideoBatch]:
+    def test_dataloader(self) -> DataLoader[ClipBatch]:
         """Return every clip of the test videos."""
-        reading = self._reading
+        spec = self._spec
         if not self._test_videos:
             logger.info("There is nothing to test on; --data.test_dir names videos to score.")
-        elif all(is_slower(item.video, reading.frame_rate) for item in self._test_videos):
-            paced(self._test_videos[0].video, reading.frame_rate, (), allow_slower=reading.allow_slower)  # refuses it
+        elif not spec.allow_slower:  # one slow video is left out, but if all are, the run is refused
+            fastest = max((item.video for item in self._test_videos), key=lambda video: video.rate or math.inf)
+            check_rate_suffices(fastest, spec.frame_rate)
         share = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return _ClipLoader(ScoredClips(self._test_videos, reading, self.problems, *share), batch_size=None)
+        return _ClipLoader(ScoredClips(self._test_videos, spec, self.problems, *share), batch_size=None)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(self, batch: ClipBatch, device: torch.device, dataloader_idx: int) -> ClipBatch:
         """Send each frame to a GPU once, from pinned memory."""
         if device.type == "cuda":
             batch.image = moved(batch.image, device)
@@ -105,19 +121,19 @@ class FootageDataModule(AnomalibDataModule):
         return {**self.__dict__, "_footage": None}  # a spawned process fills its own cache
 
     @property
-    def _reading(self) -> Reading:
-        reading = getattr(self.trainer and self.trainer.lightning_module, "reading", None)
-        if not isinstance(reading, Reading):
+    def _spec(self) -> ClipSpec:
+        spec = getattr(self.trainer and self.trainer.lightning_module, "clip_spec", None)
+        if not isinstance(spec, ClipSpec):
             raise UsageError(f"{self.name} takes its frame size from the model: give it to an Engine with TransAnomaly")
-        return reading
+        return spec
 
     def _required_footage(self) -> NormalFootage:
-        if (footage := self.normal_footage(self._reading)) is None:
+        if (footage := self.normal_footage(self._spec)) is None:
             raise UsageError(f"{self.name} has no normal video to learn from")
         return footage
 
 
-class _ClipLoader(DataLoader[VideoBatch]):
+class _ClipLoader(DataLoader[ClipBatch]):
     """Its length is in batches, for Lightning, and its dataset's in clips, for anomalib's frames a second."""
 
     dataset: ScoredClips

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.video import Video
+from anomalib_transanomaly.video import Video, shown_name
 
 COLUMNS = ("video", "start_frame", "end_frame")
 MAX_LABEL_BYTES = 16 * 2**20
@@ -31,7 +31,7 @@ class Interval:
 
 def _read_lines(path: Path) -> list[str]:
     if not path.is_file():
-        raise UsageError(f"{path}: no such label file")
+        raise UsageError(f"{shown_name(path)}: no such label file")
     if path.stat().st_size > MAX_LABEL_BYTES:
         raise UsageError(f"{path}: is past the limit of {MAX_LABEL_BYTES // 2**20} MB for a label file")
     try:
@@ -152,7 +152,7 @@ class LabelledVideo:
     Attributes:
         video: The video.
         labels: One for each frame, if it is labelled.
-        masks: A folder of images or a MATLAB file with one mask for each frame, if there is one.
+        masks: A folder of images, or a file, with one mask for each frame, if there is one.
     """
 
     video: Video

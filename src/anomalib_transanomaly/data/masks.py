@@ -13,10 +13,17 @@ from anomalib_transanomaly.video.folder import image_files
 
 
 def open_masks(path: Path) -> Callable[[int], NDArray[np.bool_]]:
-    """Return a function from a frame's number to its mask (H, W), given a folder of images or Avenue's .mat file."""
+    """Return a function from a frame's number to its mask (H, W), given a folder of images or one file.
+
+    Avenue has a .mat file for each video, and ShanghaiTech a .npy file.
+    """
     if not path.exists():
         raise UsageError(f"{path}: the masks of a test video are missing")
-    masks = image_files(path) if path.is_dir() else scipy.io.loadmat(path)["volLabel"].ravel()
+    masks: list[Path] | np.ndarray
+    if path.is_dir():
+        masks = image_files(path)
+    else:
+        masks = np.load(path, mmap_mode="r") if path.suffix == ".npy" else scipy.io.loadmat(path)["volLabel"].ravel()
 
     def mask(frame: int) -> NDArray[np.bool_]:
         if frame >= len(masks):
@@ -24,7 +31,7 @@ def open_masks(path: Path) -> Callable[[int], NDArray[np.bool_]]:
         stored = masks[frame]
         if isinstance(stored, Path):
             with PIL.Image.open(stored) as image:
-                stored = image.convert("L")
+                return np.asarray(image.convert("L")) > 0
         return np.asarray(stored) > 0
 
     return mask

@@ -7,20 +7,20 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from anomalib.data import VideoBatch
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.presets import CLIP_LENGTH, CONTEXT
-from anomalib_transanomaly.video import Video, VideoError, paced
-from anomalib_transanomaly.video.pacing import is_slower
+from anomalib_transanomaly.settings import CLIP_LENGTH, CONTEXT
+from anomalib_transanomaly.video import Clock, Video, VideoError, check_rate_suffices
 
-from .cache import FrameCache, Stretch
-from .clips import Reading, clips_of
+from .batch import ClipBatch, spacing_field
+from .cache import FrameCache, FrameRun
+from .clips import ClipSpec, ResizedFrame, clips_of
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +40,15 @@ class _Segment:
 
 @dataclass(frozen=True)
 class _Split:
-    training: list[Stretch]
-    held_out: list[Stretch]
+    training: list[FrameRun]
+    held_out: list[tuple[FrameRun, list[float]]]  # with the spacing of each clip
+
+
+class HeldOutRun(NamedTuple):
+    """Consecutive frames (N, C, H, W) that, from the fifth on, are never trained on, and their N - 4 spacings."""
+
+    frames: Tensor
+    spacings: Tensor
 
 
 class NormalFootage:
@@ -51,12 +58,16 @@ class NormalFootage:
         frame_rate: The model's rate if it has one, or else the median of the videos' rates.
     """
 
-    def __init__(self, videos: Sequence[Video], reading: Reading) -> None:
-        self.reading = reading
-        self._needed = reading.sample_length + CLIP_LENGTH
+    def __init__(self, videos: Sequence[Video], spec: ClipSpec) -> None:
+        self.spec = spec
+        self._needed = spec.sample_length + CLIP_LENGTH
         videos = [video for video in videos if self._is_long_enough(video)]
         rates = [video.rate for video in videos if video.rate]
-        self.frame_rate = reading.frame_rate or (statistics.median_low(rates) if rates else None)
+        self.frame_rate = spec.frame_rate or (statistics.median_low(rates) if rates else None)
+        if videos and not self.frame_rate:
+            logger.warning(
+                "The normal video has no frame rate, so the model cannot check a source's; see --data.frame_rate"
+            )
         segments = [segment for video in videos if self._is_fast_enough(video) for segment in self._cut(video)]
         if not segments:
             raise self.too_short()
@@ -74,7 +85,7 @@ class NormalFootage:
 
     def is_grey(self) -> bool:
         """Tell whether the start of the footage has no colour beyond a codec's noise."""
-        frames = next(self.training_stretches(), None)
+        frames = next(self.training_runs(), None)
         if frames is None:
             raise self.too_short()
         chroma = frames[0].amax(dim=0) - frames[0].amin(dim=0)
@@ -82,22 +93,23 @@ class NormalFootage:
 
     def sample(self, segment: int, offset: int) -> Tensor:
         """Return a training sample (T, C, H, W) of a segment, or of the next one that has any."""
-        length = self.reading.sample_length
+        length = self.spec.sample_length
         for at in range(segment, segment + len(self.segments)):
-            stretches = self._split(at % len(self.segments)).training
-            if starts := [(stretch, start) for stretch in stretches for start in range(stretch.length - length + 1)]:
+            runs = self._split(at % len(self.segments)).training
+            if starts := [(run, start) for run in runs for start in range(run.length - length + 1)]:
                 return self._cache.read(*starts[offset % len(starts)], length)
         raise self.too_short()
 
-    def training_stretches(self) -> Iterator[Tensor]:
+    def training_runs(self) -> Iterator[Tensor]:
         """Yield the runs of consecutive frames (N, C, H, W) that are trained on."""
         for at in range(len(self.segments)):
-            yield from (self._cache.read(stretch) / 255 for stretch in self._split(at).training)
+            yield from (self._cache.read(run) / 255 for run in self._split(at).training)
 
-    def held_out_stretches(self) -> Iterator[Tensor]:
-        """Yield runs of consecutive frames that, from their fifth on, are never trained on."""
+    def held_out_runs(self) -> Iterator[HeldOutRun]:
+        """Yield the held-out block of each run of consecutive frames."""
         for at in range(len(self.segments)):
-            yield from (self._cache.read(stretch).float() for stretch in self._split(at).held_out)
+            for run, spacings in self._split(at).held_out:
+                yield HeldOutRun(self._cache.read(run).float(), torch.tensor(spacings))
 
     def _is_long_enough(self, video: Video) -> bool:
         if video.estimated_length < self._needed:
@@ -107,12 +119,12 @@ class NormalFootage:
         return video.estimated_length >= self._needed
 
     def _is_fast_enough(self, video: Video) -> bool:
-        too_slow = is_slower(video, self.frame_rate) and not self.reading.allow_slower
-        if too_slow:
-            logger.warning(
-                "%s: left out, at %.4g frames a second against %.4g", video.name, video.rate, self.frame_rate
-            )
-        return not too_slow
+        try:
+            check_rate_suffices(video, None if self.spec.allow_slower else self.frame_rate)
+        except VideoError as error:
+            logger.warning("%s; left out", error)
+            return False
+        return True
 
     def _cut(self, video: Video) -> Iterator[_Segment]:
         thinning = max(1.0, video.rate / self.frame_rate) if video.rate and self.frame_rate else 1.0
@@ -126,28 +138,30 @@ class NormalFootage:
             for run in self._decode(self.segments[at]):
                 count = max(1, round(len(run) * _HELD_OUT))
                 start = CONTEXT + round((at + 1) * _GOLDEN % 1 * (len(run) - CONTEXT - count))
-                if max(start, len(run) - start - count) < self.reading.sample_length:
+                if max(start, len(run) - start - count) < self.spec.sample_length:
                     start = len(run) - count
                 # Eight bits are enough to learn from, but their rounding would shift the threshold of clean video.
-                split.held_out.append(self._cache.add(torch.stack(run[start - CONTEXT : start + count])))
+                block = run[start - CONTEXT : start + count]
+                cached = self._cache.add(torch.stack([frame.pixels for frame in block]))
+                split.held_out.append((cached, [frame.spacing for frame in block[CONTEXT:]]))
                 for part in (run[:start], run[start + count :]):
-                    if len(part) >= self.reading.sample_length:
-                        split.training.append(self._cache.add(torch.stack([_to_bytes(frame) for frame in part])))
+                    if len(part) >= self.spec.sample_length:
+                        split.training.append(self._cache.add(torch.stack([_to_bytes(frame.pixels) for frame in part])))
             self._splits[at] = split
         return self._splits[at]
 
-    def _decode(self, segment: _Segment) -> list[list[Tensor]]:
+    def _decode(self, segment: _Segment) -> list[list[ResizedFrame]]:
         """Return the segment's runs of consecutive frames."""
         video = segment.video
-        frames = paced(video, self.frame_rate, video.frames(segment.start, segment.stop), allow_slower=True)
-        runs: list[list[Tensor]] = []
+        frames = Clock(video.name, video.rate, self.frame_rate).frames(video.frames(segment.start, segment.stop))
+        runs: list[list[ResizedFrame]] = []
         try:
-            for count, (_, small, follows) in enumerate(self.reading.shrink(frames, video.name)):
+            for count, frame in enumerate(self.spec.resized(frames)):
                 if count == 2 * _SEGMENT_FRAMES:  # a header that understates the rate must not fill the disk
                     break
-                if not follows:
+                if not frame.follows:
                     runs.append([])
-                runs[-1].append(small.half())
+                runs[-1].append(frame._replace(pixels=frame.pixels.half()))
         except VideoError as error:
             logger.warning("%s", error)
         return [run for run in runs if len(run) >= CLIP_LENGTH]
@@ -177,18 +191,20 @@ class TrainingSamples(Dataset[Tensor]):
         return self._augmentations(sample) if self._augmentations else sample
 
     @staticmethod
-    def collate(samples: list[Tensor]) -> VideoBatch:
+    def collate(samples: list[Tensor]) -> ClipBatch:
         """Stack samples into a batch of floats."""
-        return VideoBatch(image=torch.stack(samples))
+        return ClipBatch(image=torch.stack(samples))
 
 
-class HeldOutClips(IterableDataset[VideoBatch]):
+class HeldOutClips(IterableDataset[ClipBatch]):
     """Batches of the held-out clips, all labelled normal."""
 
     def __init__(self, footage: NormalFootage) -> None:
         self._footage = footage
 
-    def __iter__(self) -> Iterator[VideoBatch]:
-        for frames in self._footage.held_out_stretches():
-            for clips in clips_of(frames).split(self._footage.reading.eval_batch_size):
-                yield VideoBatch(image=clips, gt_label=torch.zeros(len(clips), dtype=torch.bool))
+    def __iter__(self) -> Iterator[ClipBatch]:
+        size = self._footage.spec.eval_batch_size
+        for run in self._footage.held_out_runs():
+            for clips, spacings in zip(clips_of(run.frames).split(size), run.spacings.split(size), strict=True):
+                labels = torch.zeros(len(clips), dtype=torch.bool)
+                yield ClipBatch(image=clips, gt_label=labels, spacing=spacing_field(spacings))

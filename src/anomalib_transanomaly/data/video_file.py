@@ -18,6 +18,7 @@ class VideoFile(FootageDataModule, Dataset[VideoBatch]):
 
     Args:
         path: What to score.
+        frame_rate: Of frame folders. Without it, they are taken to have the model's.
 
     Example:
         >>> engine.predict(model, dataset=VideoFile("clip.mp4"), ckpt_path="model.ckpt")
@@ -25,8 +26,8 @@ class VideoFile(FootageDataModule, Dataset[VideoBatch]):
 
     collate_fn = staticmethod(VideoBatch.collate)  # anomalib asks every dataset for one
 
-    def __init__(self, path: str | Path) -> None:
-        super().__init__()
+    def __init__(self, path: str | Path, frame_rate: float | None = None) -> None:
+        super().__init__(frame_rate=frame_rate)
         self.path = path
 
     def normal_videos(self) -> list[Video]:

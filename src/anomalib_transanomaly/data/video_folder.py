@@ -1,5 +1,6 @@
 """A user's own camera."""
 
+import os
 from pathlib import Path
 
 from torchvision.transforms.v2 import Transform
@@ -19,6 +20,7 @@ class VideoFolder(FootageDataModule):
         test_dir: Videos to score after training.
         labels: A CSV of ``video,start_frame,end_frame`` (0-based, inclusive). A test video with no row is normal.
         train_augmentations: A transform for each resized training sample (T, C, H, W).
+        frame_rate: Of frame folders, which have none of their own.
 
     Example:
         >>> datamodule = VideoFolder("yard/normal", "yard/test", "yard/labels.csv")
@@ -30,8 +32,9 @@ class VideoFolder(FootageDataModule):
         test_dir: str | Path | None = None,
         labels: str | Path | None = None,
         train_augmentations: Transform | None = None,
+        frame_rate: float | None = None,
     ) -> None:
-        super().__init__(train_augmentations)
+        super().__init__(train_augmentations, frame_rate)
         self.normal_dir = normal_dir
         self.test_dir = test_dir
         self.labels = labels
@@ -39,8 +42,8 @@ class VideoFolder(FootageDataModule):
     def normal_videos(self) -> list[Video]:
         """Return the videos in ``normal_dir``, but for those in a ``test_dir`` inside it."""
         names = find_videos(self.normal_dir)
-        if self.test_dir and Path(self.normal_dir).resolve() in Path(self.test_dir).resolve().parents:
-            names = [name for name in names if not Path(name).resolve().is_relative_to(Path(self.test_dir).resolve())]
+        if self.test_dir and _real(self.normal_dir) in (test_dir := _real(self.test_dir)).parents:
+            names = [name for name in names if not _real(name).is_relative_to(test_dir)]
         return self.open_videos(names)
 
     def test_videos(self) -> list[LabelledVideo]:
@@ -55,3 +58,7 @@ class VideoFolder(FootageDataModule):
             return [LabelledVideo(video) for video in videos]
         intervals = assign(read_label_csv(Path(self.labels)), names)
         return [LabelledVideo(video, frame_labels(intervals[video.name], video.count_frames())) for video in videos]
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a link to itself

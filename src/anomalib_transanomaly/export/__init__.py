@@ -1,5 +1,1 @@
 """Exports to torch, ONNX and OpenVINO, all traced from the modules that the Engine runs."""
-
-from .methods import ExportMethods
-
-__all__ = ["ExportMethods"]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from anomalib_transanomaly.presets import CLIP_LENGTH
+from anomalib_transanomaly.settings import CLIP_LENGTH
 
 
 def example_frames(size: tuple[int, int] | None = None) -> Tensor:

@@ -1,7 +1,5 @@
 """A progress bar over the whole run. Lightning's starts again at every epoch, so it never shows the time left."""
 
-from typing import Any
-
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
@@ -10,7 +8,7 @@ from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm
 class RunProgressBar(TQDMProgressBar):
     """Counts iterations, with the losses and the time left."""
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, *_: object) -> None:
         """Start where a resumed run left off."""
         self.train_progress_bar = Tqdm(
             desc="Training",
@@ -22,13 +20,13 @@ class RunProgressBar(TQDMProgressBar):
             smoothing=0.05,
         )
 
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, *_: object) -> None:
         """Keep counting."""
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Keep counting."""
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object, **__: object) -> None:
         """Count an iteration."""
         self.train_progress_bar.set_postfix(self.get_metrics(trainer, pl_module), refresh=False)
         self.train_progress_bar.update()

@@ -1,7 +1,8 @@
-"""The generator, the discriminator and optical flow. They depend on torch alone."""
+"""The paper's layers. They depend on torch and einops alone."""
 
 from .discriminator import PatchDiscriminator
-from .flow import OpticalFlow
-from .generator import Encoding, Generator
+from .generator import Generator, State
+from .precision import full_precision
+from .resize import Resize
 
-__all__ = ["Encoding", "Generator", "OpticalFlow", "PatchDiscriminator"]
+__all__ = ["Generator", "PatchDiscriminator", "Resize", "State", "full_precision"]

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 from .transformers import SpatialTransformer, TemporalTransformer
-from .unet import DecoderStage, Encoder
+from .unet import DecoderStage, Encoder, joined
 
-Encoding = list[Tensor]
-"""What predictions need of some frames, each tensor batched along its first axis."""
+State = dict[str, Tensor]
+"""What is kept of some frames, by name. Each tensor has one entry for each frame along its first axis."""
 
 _PATCH = 2
 _CHANGE_SCALE = 0.25  # changes are small, and Adam's steps should be too
@@ -18,7 +19,7 @@ _CHANGE_SCALE = 0.25  # changes are small, and Adam's steps should be too
 class Generator(nn.Module):
     """Predicts a frame from the ``context`` frames before it. Values lie in [-1, 1].
 
-    Encoding is apart from predicting, so that a frame is encoded once for all the predictions that use it.
+    Encoding and decoding are separate steps, so that a frame is encoded once for all the predictions that use it.
 
     Args:
         image_size: The side of a frame.
@@ -33,7 +34,7 @@ class Generator(nn.Module):
         temporal_depth: Blocks of the temporal transformer.
         spatial_depth: Blocks of the spatial transformer.
         predict_change: Predict the change from the last frame, starting from none.
-        judge_pace: Also tell, place by place, whether the context looks sped up.
+        has_pace_head: Also tell, place by place, whether the context looks sped up.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Generator(nn.Module):
         temporal_depth: int,
         spatial_depth: int,
         predict_change: bool,
-        judge_pace: bool,
+        has_pace_head: bool,
     ) -> None:
         super().__init__()
         self.fold = fold
@@ -76,38 +77,47 @@ class Generator(nn.Module):
             for coarser, width in zip([dim, *widths[:0:-1]], widths[::-1], strict=True)
         )
         self.head = nn.Conv2d(widths[0], channels * fold**2, 3, padding=1)
-        self.pace_head = _pace_head(context * widths[0], widths[0]) if judge_pace else None
+        self.pace_head = _pace_head(context * widths[0], widths[0]) if has_pace_head else None
         if predict_change:
             self._start_from_no_change()
+        else:
+            self._start_from_glorot()
 
-    def encode(self, frames: Tensor) -> Encoding:
-        """Encode frames (N, C, H, W) into themselves, maps (N, h, w, width) from fine to coarse, and tokens."""
+    def encode(self, frames: Tensor) -> State:
+        """Encode frames (N, C, H, W) into maps (N, h, w, width), ``map0`` the finest, and ``tokens``."""
         folded = nn.functional.pixel_unshuffle(frames, self.fold) if self.fold > 1 else frames
         maps = self.encoder(_channels_last(folded))
-        tokens = self.patch_projection(maps[-1]).flatten(2).transpose(1, 2)  # (N, positions, D)
-        return [frames, *(level.permute(0, 2, 3, 1) for level in maps), tokens]
+        state = {f"map{level}": rearrange(each, "n c h w -> n h w c") for level, each in enumerate(maps)}
+        return state | {"tokens": rearrange(self.patch_projection(maps[-1]), "n d h w -> n (h w) d")}
 
-    def predict(self, context: Sequence[Encoding]) -> Tensor:
-        """Predict frames (B, C, H, W) from the encodings of the frames before them, oldest first."""
-        frames, *maps, tokens = (list(parts) for parts in zip(*context, strict=True))
-        predicted = self.spatial(self.temporal(torch.stack(tokens, dim=2)))  # (B, positions, D)
-        features = predicted.transpose(1, 2).unflatten(2, (self.grid, self.grid))  # (B, D, h, w)
-        for stage, level in zip(self.decoder, reversed(maps), strict=True):
-            features = stage(features, level)
-        output = self.head(features).float()
-        if self.fold > 1:
-            output = nn.functional.pixel_shuffle(output, self.fold)
-        return frames[-1] + _CHANGE_SCALE * output if self.predict_change else output.tanh()
+    def decode(self, context: Sequence[State]) -> Tensor:
+        """Return the head's output, given the states of the frames before the one to predict, oldest first."""
+        tokens = torch.stack([state["tokens"] for state in context], dim=2)
+        features = rearrange(self.spatial(self.temporal(tokens)), "b (h w) d -> b d h w", h=self.grid)
+        for level, stage in zip(reversed(range(len(self.decoder))), self.decoder, strict=True):
+            features = stage(features, [state[f"map{level}"] for state in context])
+        return self.head(features)
 
-    def judge_pace(self, context: Sequence[Encoding]) -> Tensor | None:
+    def to_frame(self, output: Tensor, last_frame: Tensor) -> Tensor:
+        """Turn the head's output into the predicted frames (B, C, H, W), in fp32."""
+        output = nn.functional.pixel_shuffle(output.float(), self.fold) if self.fold > 1 else output.float()
+        return last_frame + _CHANGE_SCALE * output if self.predict_change else output.tanh()
+
+    def pace_logits(self, context: Sequence[State]) -> Tensor | None:
         """Return the logits (B, 1, h, w) that each place of a context is sped up, if there is a head for it."""
         if self.pace_head is None:
             return None
-        return self.pace_head(torch.cat([encoding[1] for encoding in context], dim=-1).permute(0, 3, 1, 2)).float()
+        return self.pace_head(joined([state["map0"] for state in context])).float()
 
     def forward(self, frames: Tensor) -> Tensor:
         """Predict the frame (B, C, H, W) that follows frames (B, context, C, H, W)."""
-        return self.predict([self.encode(frame) for frame in frames.unbind(1)])
+        return self.to_frame(self.decode([self.encode(frame) for frame in frames.unbind(1)]), frames[:, -1])
+
+    def _start_from_glorot(self) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d) and module.bias is not None:
+                nn.init.xavier_uniform_(module.weight)  # it learns faster from this than from torch's default
+                nn.init.zeros_(module.bias)
 
     def _start_from_no_change(self) -> None:
         for module in self.modules():
@@ -119,7 +129,7 @@ class Generator(nn.Module):
 
 
 def _pace_head(channels: int, width: int) -> nn.Sequential:
-    """It sees little of the finest maps only: from a wider view it would copy the verdict of a figure's neighbours."""
+    """The head sees a small patch of the finest maps: with a wider view it would rate a figure by its neighbours."""
     return nn.Sequential(
         nn.Conv2d(channels, width, 2, stride=2),
         nn.ReLU(inplace=True),

@@ -1,7 +1,10 @@
 """The temporal and spatial transformers between the encoder and the decoder."""
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
+
+_MAX_SEQUENCES = 65_535  # CUDA's fused attention has failed on larger batches
 
 
 def _embedding(*shape: int) -> nn.Parameter:
@@ -21,9 +24,9 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Attend along L of tokens (B, L, D)."""
-        heads = self.qkv(tokens).unflatten(-1, (3 * self.num_heads, -1)).transpose(1, 2)  # (B, 3 heads, L, D / heads)
+        heads = rearrange(self.qkv(tokens), "b l (heads d) -> b heads l d", heads=3 * self.num_heads)
         attended = nn.functional.scaled_dot_product_attention(*heads.split(self.num_heads, dim=1))
-        tokens = tokens + self.projection(attended.transpose(1, 2).flatten(2))
+        tokens = tokens + self.projection(rearrange(attended, "b heads l d -> b l (heads d)"))
         return tokens + self.mlp(tokens)
 
 
@@ -44,8 +47,12 @@ class TemporalTransformer(nn.Module):
         """Return the prediction tokens (B, positions, D) of tokens (B, positions, time, D)."""
         prediction_token = self.prediction_token.expand_as(tokens[:, :, :1])
         groups = torch.cat([prediction_token, tokens], dim=2) + self.position_embedding
-        predicted = self.blocks(groups.flatten(0, 1))[:, 0]  # each group is a sequence of its own
-        return predicted.unflatten(0, (-1, len(self.prediction_token)))
+        sequences = rearrange(groups, "b position time d -> (b position) time d")
+        if torch.jit.is_tracing() or len(sequences) <= _MAX_SEQUENCES:
+            attended = self.blocks(sequences)
+        else:
+            attended = torch.cat([self.blocks(part) for part in sequences.split(_MAX_SEQUENCES)])
+        return rearrange(attended[:, 0], "(b position) d -> b position d", position=len(self.prediction_token))
 
 
 class SpatialTransformer(nn.Module):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 
 
@@ -14,6 +15,11 @@ def _double_conv(in_channels: int, out_channels: int) -> nn.Sequential:
         nn.Conv2d(out_channels, out_channels, 3, padding=1),
         nn.ReLU(inplace=True),
     )
+
+
+def joined(context_maps: Sequence[Tensor]) -> Tensor:
+    """Concatenate the context frames' maps (B, h, w, width) into one (B, context x width, h, w)."""
+    return rearrange(torch.cat(list(context_maps), dim=-1), "b h w c -> b c h w")
 
 
 class Encoder(nn.Module):
@@ -45,5 +51,5 @@ class DecoderStage(nn.Module):
 
     def forward(self, coarse: Tensor, context_maps: list[Tensor]) -> Tensor:
         """Return (B, width, 2h, 2w) from ``coarse`` (B, in_channels, h, w) and maps (B, 2h, 2w, width)."""
-        skip = self.skip(torch.cat(context_maps, dim=-1).permute(0, 3, 1, 2))
+        skip = self.skip(joined(context_maps))
         return self.merge(torch.cat([self.up(coarse), skip], dim=1))

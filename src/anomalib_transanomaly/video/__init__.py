@@ -1,12 +1,17 @@
 """Reading and writing video files, frame folders and live sources. Nothing here imports torch."""
 
-from .discovery import find_videos, open_source, open_video
-from .frame import Frame, Image, Source, Video, VideoError
-from .live import LiveSource, without_credentials
-from .pacing import paced
+from anomalib_transanomaly.errors import VideoError
+
+from .clock import Clock, check_rate_suffices, clocked_frames
+from .discovery import find_videos
+from .frame import Frame, Image, Source, Video
+from .live import LiveSource
+from .locations import is_stream, is_url, shown_name
+from .opening import open_source, open_video
 from .writer import FileStems, VideoWriter
 
 __all__ = [
+    "Clock",
     "FileStems",
     "Frame",
     "Image",
@@ -15,9 +20,12 @@ __all__ = [
     "Video",
     "VideoError",
     "VideoWriter",
+    "check_rate_suffices",
+    "clocked_frames",
     "find_videos",
+    "is_stream",
+    "is_url",
     "open_source",
     "open_video",
-    "paced",
-    "without_credentials",
+    "shown_name",
 ]

@@ -1,8 +1,6 @@
 """Turning a container's packets into the pictures and times that a player shows."""
 
-import statistics
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 import av
@@ -10,10 +8,14 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
-from .frame import Frame, Image, VideoError, check_size
+from anomalib_transanomaly.errors import VideoError
+
+from .frame import Frame, Image, check_depth, check_size
+from .stamps import MAX_RATE, Timeline
 
 _HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _TO_SDR: dict[str, Any] = {"dst_color_trc": ColorTrc.BT709, "dst_color_primaries": ColorPrimaries.BT709}
+_BARE_JPEGS = {"mpjpeg", "mjpeg", "jpeg_pipe"}  # they carry neither times nor a rate: FFmpeg makes up 25 a second
 
 
 def open_container(location: str, name: str, **options: Any) -> tuple[InputContainer, av.VideoStream]:
@@ -37,12 +39,29 @@ def open_container(location: str, name: str, **options: Any) -> tuple[InputConta
     return container, stream
 
 
-def frame_rate(stream: av.VideoStream) -> float:
-    """Return the stream's frames a second."""
-    flags = av.format.Flags(stream.container.format.flags)
-    # A bare elementary stream has no timestamps to average: its average is FFmpeg's default, 25.
-    average = None if av.format.Flags.no_timestamps in flags else stream.average_rate
-    return float(average or stream.guessed_rate or 25)
+def has_stamps(stream: av.VideoStream) -> bool:
+    """Tell whether the stream's format carries timestamps."""
+    kind = stream.container.format
+    return kind.name not in _BARE_JPEGS and av.format.Flags.no_timestamps not in av.format.Flags(kind.flags)
+
+
+def stated_rate(stream: av.VideoStream) -> float | None:
+    """Return the frames a second that the stream claims, if that is a possible rate."""
+    if stream.container.format.name in _BARE_JPEGS:
+        return None
+    rate = float((stream.average_rate if has_stamps(stream) else None) or stream.guessed_rate or 0)
+    return rate if 0 < rate <= MAX_RATE else None
+
+
+def packet_stamp(packet: av.Packet) -> float | None:
+    """Return when a packet is decoded, in seconds. Unlike the times of showing, these rise in a file's order."""
+    return None if packet.dts is None or not packet.time_base else packet.dts * float(packet.time_base)
+
+
+def stamp_steps(packets: Iterable[av.Packet]) -> np.ndarray:
+    """Return the steps between the packets' stamps."""
+    steps = np.diff([stamp for stamp in map(packet_stamp, packets) if stamp is not None])
+    return steps[steps >= 0]
 
 
 class Decoder:
@@ -50,17 +69,19 @@ class Decoder:
 
     Args:
         stream: The stream.
-        rate: Its frames a second, which time the frames that have no timestamp.
-        is_gap: Tells from a step between timestamps, and the usual step lately, whether time is missing.
+        name: What errors call it.
+        interval_s: The time between frames that have no stamps.
+        tick_s: The unit of the stamps, or None to ignore them.
     """
 
-    def __init__(self, stream: av.VideoStream, rate: float, is_gap: Callable[[float, float], bool]) -> None:
+    def __init__(self, stream: av.VideoStream, name: str, interval_s: float, tick_s: float | None) -> None:
         self._stream = stream
-        self._is_gap = is_gap
-        self._interval_s = 1 / rate
+        self._name = name
+        self._interval_s = interval_s
+        self._tick_s = tick_s
         self._reformatter = VideoReformatter()
         # AVI stores no presentation times, so with reordered frames only the decoding times rise.
-        self._clock = "dts" if stream.container.format.name == "avi" else "pts"
+        self._stamp_field = "dts" if stream.container.format.name == "avi" else "pts"
 
     def first_stamp(self, packets: Iterable[av.Packet | None]) -> float | None:
         """Return the timestamp of the first picture that decodes, in seconds."""
@@ -68,26 +89,22 @@ class Decoder:
 
     def frames(self, packets: Iterable[av.Packet | None], first_s: float = 0, skip_to_s: float = 0) -> Iterator[Frame]:
         """Yield the frames from ``skip_to_s`` on, given that the first picture is shown at ``first_s``."""
-        time_s, last_stamp = first_s - self._interval_s, None
-        recent_steps = deque([self._interval_s], maxlen=9)  # streams misstate their rate, and cameras slow at night
+        timeline = Timeline(self._interval_s, first_s)
         for index, picture in enumerate(self._pictures(packets)):
-            stamp = self._stamp(picture)
-            step = self._interval_s
-            if stamp is not None and last_stamp is not None and stamp > last_stamp:
-                step = stamp - last_stamp
-            time_s, last_stamp = time_s + step, stamp
-            after_gap = self._is_gap(step, statistics.median_high(recent_steps))
-            recent_steps.append(step)
+            time_s, restarted = timeline.advance(self._stamp(picture))
             if time_s < skip_to_s:
                 continue
             if picture is None or picture.is_corrupt:
-                yield Frame(index, round(time_s, 6), None, damage="its data is corrupt")
-            else:
-                yield Frame(index, round(time_s, 6), self._as_shown(picture), after_gap=after_gap)
+                yield Frame(index, time_s, None, damage="its data is corrupt")
+                continue
+            image = self._as_shown(picture)
+            if index == 0 and picture.format.name.startswith("gray") and picture.format.components[0].bits > 8:
+                check_depth(self._name, picture.to_ndarray(), image)
+            yield Frame(index, time_s, image, after_gap=restarted)
 
     def _stamp(self, picture: av.VideoFrame | None) -> float | None:
-        ticks = getattr(picture, self._clock, None)
-        return None if ticks is None else float(ticks * self._stream.time_base)
+        ticks = getattr(picture, self._stamp_field, None)
+        return None if ticks is None or self._tick_s is None else ticks * self._tick_s
 
     def _pictures(self, packets: Iterable[av.Packet | None]) -> Iterator[av.VideoFrame | None]:
         """Yield None in place of each picture that does not decode, so that later ones keep their numbers."""

@@ -1,78 +1,117 @@
-"""From what a user names to the videos in it."""
+"""From a folder that a user names to the videos in it."""
 
+# ruff: noqa: PTH110, PTH112, PTH114, PTH118 (pathlib respells "./a", and raises on names that are too long)
+
+import logging
 import os
-from collections.abc import Iterator
+import stat
+from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 
-from .file import FileVideo
-from .folder import FolderVideo, is_image, visible_entries
-from .frame import Source, Video, VideoError
-from .live import RECONNECT_S, LiveSource, is_live
+from anomalib_transanomaly.errors import VideoError
+
+from .folder import is_image, is_leftover, natural_key, visible_entries
+from .locations import is_url, shown_name
+from .stills import why_not_a_video
+
+logger = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = frozenset(
     ".264 .265 .3g2 .3gp .asf .avi .dav .dv .f4v .flv .gif .h264 .h265 .hevc .m2t .m2ts .m4v .mjpeg .mjpg .mkv .mov "  # noqa: SIM905
     ".mp4 .mpeg .mpg .mts .mxf .nut .ogv .ts .vob .webm .wmv .y4m".split()
 )
+_EXPECTED = "Expected a video, or a folder such as normal/monday.mp4, normal/tuesday/001.jpg, normal/tuesday/002.jpg"
+_NAMED = 5
 
 
 def find_videos(location: str | os.PathLike[str]) -> list[str]:
-    """Return the video files and frame folders at or below a path, spelled as it was given.
+    """Return the video files and frame folders at or below a path, spelled as it was given, and name what is left out.
+
+    What cannot be looked into is returned too, so that opening it reports why.
 
     Raises:
         VideoError: If there are none.
     """
     name = os.fspath(location)
-    path = Path(name)
-    if not path.exists():
-        raise VideoError(f"{name}: no such file or folder. {_EXPECTED}")
-    if not path.is_dir():
+    if not os.path.exists(name):
+        is_remote = is_url(name)
+        problem = "is no file or folder. A URL goes to `transanomaly score`" if is_remote else "no such file or folder"
+        raise VideoError(f"{shown_name(name)}: {problem}. {_EXPECTED}")
+    if not Path(name).is_dir():
         return [name]
-    try:
-        found = list(_walk(name, frozenset()))
-    except OSError as error:
-        raise VideoError(f"{error.filename}: {error.strerror}") from None
-    if not found:
-        entries = ", ".join(entry.name for entry in visible_entries(path)[:5]) or "nothing"
+    if not (found := _Search(name).videos()):
+        entries = _listed([entry.name for entry in visible_entries(Path(name))]) or "nothing"
         raise VideoError(f"{name}: holds no video; found {entries}. {_EXPECTED}")
-    return found
+    return sorted(found, key=lambda video: natural_key(Path(video)))
 
 
-_EXPECTED = "Expected a video, or a folder such as normal/monday.mp4, normal/tuesday/001.jpg, normal/tuesday/002.jpg"
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
-def _walk(name: str, parents: frozenset[Path]) -> Iterator[str]:
-    folder = Path(name).resolve()
-    if folder in parents:  # a link back up the tree
-        return
-    images, found = 0, list[str]()
-    for entry in visible_entries(folder):
-        spelled = os.path.join(name, entry.name)  # noqa: PTH118 (pathlib would respell "./a")
-        if entry.is_dir():
-            found += _walk(spelled, parents | {folder})
-        elif is_image(entry):
-            images += 1
-        elif entry.suffix.lower() in VIDEO_SUFFIXES:
-            found.append(spelled)
-    if images > len(found):  # no more images than videos: they are thumbnails
-        yield name
-    yield from found
+class _Search:
+    """A walk with no recursion. It follows links last, so that a video goes by its real name."""
 
+    def __init__(self, top: str) -> None:
+        self._files: list[str] = []
+        self._images: dict[str, list[Path]] = {}  # by folder
+        self._seen: dict[tuple[int, int], str] = {}
+        self._others: list[str] = []
+        self._top = top
+        self._pending, self._links = deque([top]), deque[str]()
+        while self._pending or self._links:
+            self._visit((self._pending or self._links).popleft())
+        if self._others:
+            logger.warning("%s: left out what is not video: %s", top, _listed(self._others))
 
-def open_video(location: str | os.PathLike[str]) -> Video:
-    """Open one video file or one frame folder."""
-    name = os.fspath(location)
-    path = Path(name)
-    if not path.exists():
-        raise VideoError(f"{name}: no such file or folder")
-    if not path.is_dir():
-        return FileVideo(path, name)
-    video = FolderVideo(path, name)
-    if not video.estimated_length:
-        raise VideoError(f"{name}: holds no images")
-    return video
+    def videos(self) -> list[str]:
+        """Return the files, and the folders whose images are frames."""
+        if not self._files and list(self._images) == [self._top]:
+            return [self._top]  # the user pointed at these very images
+        with_files = {Path(file).parent for file in self._files}
+        above_folders = {Path(folder).parent for folder in self._images if folder != self._top}
+        doubted = {folder: Path(folder) in with_files or Path(folder) in above_folders for folder in self._images}
+        verdicts = {
+            folder: why_not_a_video(images, beside_videos=doubted[folder]) for folder, images in self._images.items()
+        }
+        if not self._files and all(verdicts.values()):  # a slow camera's frames look like stills, and are all there is
+            verdicts |= {folder: None for folder, why in verdicts.items() if why != "masks" and not doubted[folder]}
+        for folder, why in verdicts.items():
+            if why:
+                names = _listed([image.name for image in self._images[folder]])
+                logger.warning("%s: left out %d %s: %s", folder, len(self._images[folder]), why, names)
+        return [*self._files, *(folder for folder, why in verdicts.items() if not why)]
 
+    def _visit(self, name: str) -> None:
+        path = Path(name)
+        is_named_as_video = path.suffix.lower() in VIDEO_SUFFIXES
+        try:
+            status = path.stat()
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if not is_folder and not (is_named_as_video and stat.S_ISREG(status.st_mode)):
+                self._leave_out(name)
+            elif status.st_ino and (twin := self._seen.setdefault((status.st_dev, status.st_ino), name)) != name:
+                logger.warning("%s: left out, since it is %s again", name, twin)
+            elif is_folder:
+                self._list(name)
+            else:
+                self._files.append(name)
+        except OSError:
+            if os.path.islink(name) and not is_named_as_video:
+                self._leave_out(name)
+            else:
+                self._files.append(name)
 
-def open_source(location: str | os.PathLike[str] | int, reconnect_s: float = RECONNECT_S) -> Source:
-    """Open a video, a frame folder, a camera (its number or device) or a stream URL."""
-    name = str(location)
-    return LiveSource(name, reconnect_s) if isinstance(location, int) or is_live(name) else open_video(name)
+    def _list(self, folder: str) -> None:
+        for entry in visible_entries(Path(folder)):
+            name = os.path.join(folder, entry.name)
+            if is_leftover(entry):
+                self._leave_out(name)
+            elif is_image(entry) and not os.path.isdir(name):
+                self._images.setdefault(folder, []).append(entry)
+            else:
+                (self._links if os.path.islink(name) else self._pending).append(name)
+
+    def _leave_out(self, name: str) -> None:
+        self._others.append(os.path.relpath(name, self._top))

@@ -1,21 +1,28 @@
 """A video file."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
 
-from .decoding import Decoder, frame_rate, open_container
-from .frame import Frame, VideoError
+from anomalib_transanomaly.errors import VideoError
 
-_PAUSE_S = 2.0  # recorders that trigger on motion leave such holes in their timestamps
-_RATE_FRAMES = 200
+from .decoding import Decoder, has_stamps, open_container, packet_stamp, stamp_steps, stated_rate
+from .frame import Frame
+from .stamps import Timeline, measure_rate
+
+logger = logging.getLogger(__name__)
+
+_PROBED_FRAMES = 200
+_ALWAYS_INDEXED_BYTES = 8 * 2**20  # reading through this much takes milliseconds
 _THREADED_PIXELS = 640 * 480  # on smaller frames, decoding threads cost more than they save
 
 
@@ -24,58 +31,116 @@ class _KeyFrame(NamedTuple):
     after_first_s: float  # of the first frame that then decodes
 
 
-class FileVideo:
-    """A file in any container and codec that FFmpeg reads."""
+class _Index(NamedTuple):
+    times_s: np.ndarray  # of each frame, from the first
+    can_seek: bool  # not if the stamps start again
 
+
+class FileVideo:
+    """A file in any container and codec that FFmpeg reads.
+
+    Args:
+        path: The file.
+        name: What results call it.
+        frame_rate: Its rate, if it turns out to have none of its own.
+    """
+
+    is_live = False
     rate: float | None
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: Path, name: str, frame_rate: float | None = None) -> None:
         self.path = path
         self.name = name
         container, stream = self._open()
         with container:
-            self.rate = self._rate = self._playing_rate(container, stream)
+            stated = stated_rate(stream)
+            steps, self._frame_bytes = self._probe(container, stream)
+            measured = measure_rate(steps, stated) if has_stamps(stream) else None
+            self.rate = measured or stated or frame_rate
+            self._tick_s = float(stream.time_base) if measured and stream.time_base else None
             self._duration_s = _stated_duration_s(container, stream)
-        self.estimated_length = round(self._duration_s * self._rate) or self.count_frames()
+            self._stated_frames = stream.frames
+        self._interval_s = 1 / (self.rate or 1)
+        if not self.rate:
+            logger.warning("%s: has no usable timestamps, so it is taken to have the model's frame rate", name)
+
+    @property
+    def stated_length(self) -> int:
+        """The number of frames according to the header, which costs nothing and may be wrong."""
+        return round(self._duration_s / self._interval_s)
+
+    @property
+    def estimated_length(self) -> int:
+        """The number of frames. It is exact except in a large file with a plausible header."""
+        return self.stated_length if self._trusts_header else self.count_frames()
 
     def count_frames(self) -> int:
         """Count the video packets, which needs no decoding."""
-        container, stream = self._open()
-        with container:
-            return sum(packet.size > 0 and not packet.is_discard for packet in self._packets(container, stream))
+        return len(self._index.times_s)
 
     def frames(self, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
-        """Yield the frames that are shown from ``start / rate`` to ``stop / rate`` seconds.
+        """Yield the frames from ``start`` up to ``stop``.
 
         Raises:
             VideoError: After the last good frame, if the file is cut short.
         """
-        start_s = (start - 0.5) / self._rate
+        start_s, stop_s = self._time_before(start), np.inf if stop is None else self._time_before(stop)
         container, stream = self._open()
         with container:
             codec = stream.codec_context
             if codec.width * codec.height > _THREADED_PIXELS:
                 codec.thread_type = "AUTO"
-            decoder = Decoder(stream, self._rate, _is_pause)
-            first_s = _first_frame_s(container, stream)
-            if start and (key_frame := self._key_frame_before(start_s - first_s)):
+            origin_s = first_s = _first_frame_s(container, stream)
+            if start and (key_frame := self._key_frame_before(start_s)):
                 container.seek(key_frame.target)
                 first_s += key_frame.after_first_s
+            packets = self._packets(container, stream, check_end=True)
             index = start
-            for frame in decoder.frames(self._packets(container, stream, check_end=True), first_s, start_s):
-                if stop is not None and (frame.time_s or 0) >= (stop - 0.5) / self._rate:
+            for frame in self._decoder(stream).frames(packets, first_s, origin_s + start_s):
+                if (frame.time_s or 0) >= origin_s + stop_s:
                     return
-                yield replace(frame, index=index) if start else frame
+                yield replace(frame, index=index, time_s=frame.time_s if self.rate else None)
                 index += 1
         if index == 0:
             raise VideoError(f"{self.name}: holds no frame that can be decoded")
 
+    @cached_property
+    def _trusts_header(self) -> bool:
+        """Whether the file is too large to read through for nothing, and its size bears its duration out."""
+        size = self.path.stat().st_size
+        if size <= _ALWAYS_INDEXED_BYTES or self._tick_s is None:
+            return False
+        if self._stated_frames:
+            return abs(self.stated_length / self._stated_frames - 1) < 0.02
+        return 0.7 < self.stated_length * self._frame_bytes / size < 1.4
+
+    @cached_property
+    def _index(self) -> _Index:
+        timeline, times, can_seek = Timeline(self._interval_s), [], self._tick_s is not None
+        container, stream = self._open()
+        with container, suppress(VideoError):  # reading the frames will report it
+            for packet in self._packets(container, stream):
+                if packet.size and not packet.is_discard:
+                    time_s, restarted = timeline.advance(packet_stamp(packet) if self._tick_s else None)
+                    times.append(time_s)
+                    can_seek &= not restarted
+        return _Index(np.array(times), can_seek)
+
+    def _time_before(self, number: int) -> float:
+        """Return a time between a frame and the one before it."""
+        if number == 0 or self._trusts_header:
+            return (number - 0.5) * self._interval_s
+        times = self._index.times_s
+        return times[number - 1 : number + 1].mean() if number < len(times) else np.inf
+
     def _key_frame_before(self, time_s: float) -> _KeyFrame | None:
         """Find where to seek to. In a transport stream a seek lands anywhere, and decoding starts later."""
+        if not (self._duration_s and time_s < np.inf and (self._trusts_header or self._index.can_seek)):
+            return None
         container, stream = self._open()
         with container, suppress(av.FFmpegError):
-            decoder = Decoder(stream, self._rate, _is_pause)
-            origin = decoder.first_stamp(self._packets(container, stream)) if self._duration_s else None
+            decoder = self._decoder(stream)
+            origin = decoder.first_stamp(self._packets(container, stream))
             lead_s = 0.0
             while origin is not None and lead_s < time_s:
                 target = int((origin + time_s - lead_s) * av.time_base)
@@ -86,23 +151,24 @@ class FileVideo:
                 lead_s = 2 * lead_s + 1
         return None
 
-    def _playing_rate(self, container: InputContainer, stream: av.VideoStream) -> float:
-        """Return the stated rate, unless the first frames contradict it, as when it averages over pauses."""
-        stated = frame_rate(stream)
-        stamps = []
-        with suppress(VideoError):  # reading the frames will report it
-            for packet in islice(self._packets(container, stream), _RATE_FRAMES):
-                if packet.dts is not None and packet.time_base:
-                    stamps.append(float(packet.dts * packet.time_base))
-        steps = np.diff(stamps)
-        if not (steps := steps[steps > 0]).size:
-            return stated
-        measured = 1 / float(steps[~_is_pause(steps, np.median(steps))].mean())
-        return stated if abs(measured / stated - 1) < 0.1 else measured
+    def _probe(self, container: InputContainer, stream: av.VideoStream) -> tuple[np.ndarray, float]:
+        """Return the steps between the first frames' stamps, and the mean size of those frames."""
+        sizes = [0]
+
+        def packets() -> Iterator[av.Packet]:
+            with suppress(VideoError):  # reading the frames will report it
+                for packet in islice(self._packets(container, stream), _PROBED_FRAMES):
+                    sizes.append(packet.size)
+                    yield packet
+
+        return stamp_steps(packets()), float(np.mean(sizes))
 
     def _open(self) -> tuple[InputContainer, av.VideoStream]:
         # An absolute path is never taken for a protocol, as "cam:1.mp4" would be.
         return open_container(str(self.path.absolute()), self.name)
+
+    def _decoder(self, stream: av.VideoStream) -> Decoder:
+        return Decoder(stream, self.name, self._interval_s, self._tick_s)
 
     def _packets(
         self, container: InputContainer, stream: av.VideoStream, *, check_end: bool = False
@@ -119,12 +185,8 @@ class FileVideo:
             raise VideoError(f"{self.name}: cannot be read to its end ({error.strerror})") from None
         if not check_end or reached_s is None:
             return
-        if last_packet_cut or reached_s < self._duration_s - 0.1 - 3 / self._rate:
+        if last_packet_cut or reached_s < self._duration_s - 0.1 - 3 * self._interval_s:
             raise VideoError(f"{self.name}: is truncated, after {reached_s:.1f} s of {self._duration_s:.1f} s")
-
-
-def _is_pause(step_s: Any, usual_s: Any) -> Any:
-    return step_s > max(_PAUSE_S, 10 * usual_s)
 
 
 def _stated_duration_s(container: InputContainer, stream: av.VideoStream) -> float:

@@ -1,5 +1,6 @@
 """A folder of images, read as one video."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,34 +9,39 @@ from typing import cast
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
-from natsort import natsorted, ns
+from natsort import natsort_keygen, ns
 
-from .frame import Frame, Image, VideoError, check_size, too_large
+from anomalib_transanomaly.errors import VideoError
+
+from .frame import Frame, Image, check_depth, check_size, too_large
 
 IMAGE_SUFFIXES = frozenset(
-    {
-        ".avif",
-        ".bmp",
-        ".jfif",
-        ".jp2",
-        ".jpeg",
-        ".jpg",
-        ".pgm",
-        ".png",
-        ".pnm",
-        ".ppm",
-        ".tga",
-        ".tif",
-        ".tiff",
-        ".webp",
-    }
+    ".avif .bmp .jfif .jp2 .jpeg .jpg .pgm .png .pnm .ppm .tga .tif .tiff .webp".split()  # noqa: SIM905
 )
+# What archivers, systems, file servers and media players leave in folders.
+_LEFTOVER = re.compile(
+    r"__macosx|@eadir|@tmp|@sharebin|[#@$]recycle(\.bin)?|recycle[dr]|[#~@](recently-)?snapshot|lost\+found|found\.\d+"
+    r"|system volume information|network trash folder|temporary items|~\$.*|thumbs\.db|desktop\.ini"
+    r"|(folder|cover|poster|thumb(nail)?|albumart.*)\.(jpe?g|png)",
+    re.IGNORECASE,
+)
+_NATURAL = natsort_keygen(alg=ns.IGNORECASE)
+
+
+def natural_key(path: Path) -> tuple[object, ...]:
+    """Sort ``2.jpg`` before ``10.jpg``, in any letter case."""
+    return tuple(_NATURAL((part.stem, part.suffix)) for part in map(Path, path.parts))
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """List a folder in natural order, without hidden files and the leftovers of archivers."""
-    entries = (path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
-    return natsorted(entries, key=lambda path: (path.stem, path.suffix), alg=ns.IGNORECASE)
+    """List a folder in natural order, without hidden files."""
+    entries = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(entries, key=lambda path: _NATURAL((path.stem, path.suffix)))
+
+
+def is_leftover(path: Path) -> bool:
+    """Tell what a program put into a folder from what a camera did."""
+    return _LEFTOVER.fullmatch(path.name) is not None
 
 
 def is_image(path: Path) -> bool:
@@ -48,29 +54,37 @@ def is_image(path: Path) -> bool:
 
 def image_files(folder: Path) -> list[Path]:
     """List a folder's images in natural order."""
-    return [path for path in visible_entries(folder) if is_image(path)]
+    return [path for path in visible_entries(folder) if is_image(path) and not is_leftover(path)]
 
 
-def read_image(path: Path) -> Image:
+def read_image(path: Path, *, check_levels: bool = False) -> Image:
     """Read an image as a viewer shows it: upright, in 8-bit RGB."""
     with PIL.Image.open(path) as stored:
         check_size(str(path), *stored.size)
         PIL.ImageOps.exif_transpose(stored, in_place=True)
-        if stored.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-            return cast("Image", np.repeat((np.asarray(stored) >> 8).astype(np.uint8)[..., None], 3, axis=2))
-        return np.array(stored.convert("RGB"))
+        if stored.mode[0] not in "IF":
+            return np.array(stored.convert("RGB"))
+        deep = np.asarray(stored)
+        grey = np.nan_to_num(deep if stored.mode == "F" else deep >> 8).clip(0, 255).astype(np.uint8)
+    if check_levels:
+        check_depth(str(path), deep, grey)
+    return cast("Image", np.repeat(grey[..., None], 3, axis=2))
 
 
 class FolderVideo:
-    """The images of a folder, in natural order. It has no frame rate."""
+    """The images of a folder, in natural order. It has a frame rate only if it is given one."""
 
-    rate: float | None = None
+    is_live = False
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: Path, name: str, frame_rate: float | None = None) -> None:
         self.path = path
         self.name = name
+        self.rate = frame_rate
         self._file_names = [file.name for file in image_files(path)]
-        self.estimated_length = len(self._file_names)
+        self.estimated_length = self.stated_length = len(self._file_names)
+        if not self._file_names:
+            raise VideoError(f"{name}: holds no images")
+        self._frame(self.estimated_length // 2, check_levels=True)  # a recording may start and end in the dark
 
     def count_frames(self) -> int:
         """Count the images."""
@@ -78,13 +92,16 @@ class FolderVideo:
 
     def frames(self, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         """Yield the frames from ``start`` up to ``stop``."""
-        for index, file_name in enumerate(self._file_names[start:stop], start):
-            try:
-                frame = Frame(index, None, read_image(self.path / file_name))
-            except VideoError:
-                raise
-            except PIL.Image.DecompressionBombError:  # it is far past our own limit
-                raise too_large(str(self.path / file_name)) from None
-            except (OSError, SyntaxError, ValueError) as error:
-                frame = Frame(index, None, None, damage=f"{file_name}: {error}")
-            yield frame
+        return map(self._frame, range(len(self._file_names))[start:stop])
+
+    def _frame(self, index: int, **options: bool) -> Frame:
+        path = self.path / self._file_names[index]
+        time_s = round(index / self.rate, 6) if self.rate else None
+        try:
+            return Frame(index, time_s, read_image(path, **options))
+        except VideoError:
+            raise
+        except PIL.Image.DecompressionBombError:  # it is far past our own limit
+            raise too_large(str(path)) from None
+        except (OSError, SyntaxError, ValueError) as error:
+            return Frame(index, time_s, None, damage=f"{path.name}: {error}")

@@ -11,14 +11,25 @@ import av
 
 from .frame import Image
 
+_MAX_STEM = 50  # characters, of up to four bytes each
 _TIME_BASE = Fraction(1, 90_000)
+# Closing the file turns the fragments into an ordinary MP4.
+_IN_FRAGMENTS = {"movflags": "+hybrid_fragmented+empty_moov", "frag_duration": "500000", "flush_packets": "1"}
 
 
 class VideoWriter:
-    """Writes H.264 in MP4. The first frame sets the size."""
+    """Writes H.264 in MP4. The first frame sets the size.
 
-    def __init__(self, path: Path, rate: float) -> None:
-        self._container = av.open(str(path.absolute()), "w", options={"movflags": "+faststart"})
+    Args:
+        path: The file.
+        rate: Its frames a second.
+        survive_kill: Keep the file playable while it is written, up to its last half second.
+    """
+
+    def __init__(self, path: Path, rate: float, *, survive_kill: bool = False) -> None:
+        muxing = _IN_FRAGMENTS if survive_kill else {"movflags": "+faststart"}
+        self._container = av.open(str(path.absolute()), "w", options=muxing)
+        self._encoding = {"preset": "veryfast", "crf": "20"} | ({"tune": "zerolatency"} if survive_kill else {})
         self._rate = Fraction(rate).limit_denominator(1001)
         self._stream: av.VideoStream | None = None
         self._count = 0
@@ -27,7 +38,7 @@ class VideoWriter:
     def write(self, image: Image, time_s: float | None = None) -> None:
         """Add a frame at ``time_s``, or at the next tick of the frame rate."""
         if self._stream is None:
-            self._stream = self._container.add_stream("libx264", self._rate, {"preset": "veryfast", "crf": "20"})
+            self._stream = self._container.add_stream("libx264", self._rate, self._encoding)
             codec = self._stream.codec_context
             codec.height, codec.width = image.shape[:2]
             codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"  # 4:2:0 needs even sides
@@ -61,7 +72,8 @@ class FileStems:
 
     def take(self, video_name: str) -> str:
         """Return the video's stem, numbered if another has it."""
-        stem = re.sub(r"[^\w.-]+", "_", Path(video_name).stem).strip(".") or "video"
+        url_host = video_name.partition("://")[2].partition("/")[0]
+        stem = re.sub(r"[^\w.-]+", "_", url_host or Path(video_name).stem).strip(".")[:_MAX_STEM] or "video"
         candidates = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
         free = next(candidate for candidate in candidates if candidate.casefold() not in self._taken)
         self._taken.add(free.casefold())

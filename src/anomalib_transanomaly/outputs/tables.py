@@ -1,0 +1,73 @@
+"""``scores.csv`` and ``events.csv``."""
+
+import csv
+from collections.abc import Sequence
+from io import StringIO
+from pathlib import Path
+
+from anomalib_transanomaly.runtime.result import Event, Result
+from anomalib_transanomaly.video import Frame, Image
+
+from .sink import Sink
+from .summary import VideoSummary
+
+
+class _Table(Sink):
+    """A CSV file whose rows reach the disk whole, one by one."""
+
+    columns: Sequence[str]
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("wb")
+        self._write(_line(*self.columns))
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+    def _write(self, line: bytes) -> None:
+        self._file.write(line)
+        self._file.flush()
+
+
+def _line(first: str, *cells: object) -> bytes:
+    # "./=1+1.mp4" is the same path, and a spreadsheet does not run it.
+    is_formula = first.lstrip().startswith(("=", "+", "-", "@"))
+    text = StringIO()
+    csv.writer(text, lineterminator="\n").writerow([f"./{first}" if is_formula else first, *cells])
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+class ScoreTable(_Table):
+    """A row for every frame."""
+
+    columns = ("video", "frame", "time_s", "psnr", "score", "is_anomalous")
+
+    def add_frame(self, video: VideoSummary, frame: Frame, result: Result | None) -> None:
+        """Write the frame's row."""
+        scores = (result.psnr, result.score, result.is_anomalous) if result else None
+        self.write_row(video.name, frame.index, frame.time_s, scores)
+
+    def write_row(self, video: str, frame: int, time_s: float | None, scores: tuple[float, float, bool] | None) -> None:
+        """Write a frame with its PSNR, score and alarm, if it has them."""
+        cells = (None,) * 3 if scores is None else (*scores[:2], int(scores[2]))
+        self._write(_line(video, frame, time_s, *cells))
+
+
+class EventTable(_Table):
+    """A row for every event. The last is rewritten as its event grows, so that not even a kill loses it."""
+
+    columns = (
+        *("video", "start_frame", "end_frame", "start_s", "end_s"),
+        *("peak_frame", "peak_score", "x1", "y1", "x2", "y2"),
+    )
+    _open_bytes = 0  # of the row whose event is in progress
+
+    def update_event(self, video: VideoSummary, event: Event, peak_image: Image | None) -> None:  # noqa: ARG002
+        """Write the event as it stands."""
+        interval = (event.start_frame, event.end_frame, event.start_s, event.end_s)
+        line = _line(video.name, *interval, event.peak.frame, event.peak_score, *event.box)
+        start = self._file.seek(-self._open_bytes, 2)
+        self._write(line.ljust(self._open_bytes, b"\n"))  # until it is cut off, a longer row's rest is blank lines
+        self._file.truncate(start + len(line))
+        self._open_bytes = 0 if event.is_over else len(line)

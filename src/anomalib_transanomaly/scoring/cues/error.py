@@ -1,0 +1,25 @@
+"""The prediction's error."""
+
+from torch import Tensor
+
+from anomalib_transanomaly.scoring.comparison import CELL, Comparison
+from anomalib_transanomaly.scoring.filters import Mean, filtered
+
+from .base import Cue
+
+
+def local_error(comparison: Comparison) -> Tensor:
+    """Average the cells' RMS errors over windows, so that a whole object outweighs a few bad pixels."""
+    return comparison.window_means(filtered(comparison.error, Mean(CELL, CELL)).sqrt())
+
+
+class ErrorCue(Cue):
+    """How badly the network predicted each place."""
+
+    name = "error"
+    weight = 0.4
+    least_usual = 1 / 255
+
+    def forward(self, comparison: Comparison) -> Tensor:
+        """Return the RMS error."""
+        return local_error(comparison)

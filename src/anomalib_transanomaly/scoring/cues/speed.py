@@ -1,0 +1,30 @@
+"""Speed, from optical flow."""
+
+import torch
+from torch import Tensor
+
+from anomalib_transanomaly.scoring.comparison import Comparison
+from anomalib_transanomaly.scoring.filters import Mean, filtered
+from anomalib_transanomaly.scoring.flow import optical_flow
+
+from .base import Cue
+
+
+class SpeedCue(Cue):
+    """How fast each place moves, in pixels a frame."""
+
+    name = "speed"
+    least_usual = 0.05
+
+    def encode(self, frame: Tensor, previous: Tensor) -> Tensor:
+        """Return the optical flow into the frame."""
+        return optical_flow(previous, frame)
+
+    def forward(self, comparison: Comparison) -> Tensor:
+        """Return the speed in the slower half of the clip: a frame that the camera dropped speeds up only one."""
+        first, second, third, fourth = (state[self.name] for state in comparison.clip[1:])
+        halves = torch.cat([first + second, third + fourth], dim=1) / 2
+        # Averaging vectors before taking their length cancels swinging limbs and keeps travel.
+        x, y = filtered(halves, Mean(3, padding=1)).unflatten(1, (2, 2)).unbind(2)
+        earlier, later = comparison.window_means((x * x + y * y).sqrt()).split(1, dim=1)
+        return torch.minimum(earlier, later)

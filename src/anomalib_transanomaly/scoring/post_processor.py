@@ -1,0 +1,137 @@
+"""From a frame's comparison to its calibrated score."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from anomalib_transanomaly.scene import PROPORTIONAL_DB, Floats, Scene
+from anomalib_transanomaly.settings import CUSTOM_SCORING
+from anomalib_transanomaly.torch_model import decibels, psnr
+
+from .comparison import CELL, Comparison
+from .cues import Cue
+from .cues.error import local_error
+from .filters import Mean, Upsample, filtered
+from .parts import Part
+
+_SCALE_DB = 3.0  # this far above the threshold scores 0.75
+_IGNORED_DB = 1000.0
+
+
+class Scores(NamedTuple):
+    """The result for some frames.
+
+    Attributes:
+        score: (B,), in (0, 1). It crosses 0.5 at the threshold.
+        psnr: (B,), of the whole frame.
+        anomaly_map: (B, 1, H, W), on the score's scale.
+        raw_score: (B,), in dB.
+        raw_peak: (B,), the highest value of the raw map.
+    """
+
+    score: Tensor
+    psnr: Tensor
+    anomaly_map: Tensor
+    raw_score: Tensor
+    raw_peak: Tensor
+
+
+def _squash(excess_db: Tensor) -> Tensor:
+    """Map to (0, 1), so slowly that float32 makes no ties, as a clamp or a sigmoid would."""
+    return 0.5 + 0.5 * excess_db / (_SCALE_DB + excess_db.abs())
+
+
+class CalibratedPostProcessor(Part):
+    """Scores frames against a threshold taken from normal video. Raw scores are in dB, and higher is worse.
+
+    Args:
+        false_alarm_rate: The share of normal frames that may alarm.
+
+    Attributes:
+        normal_scores: See ``Scene``, which these buffers keep in a checkpoint.
+        db_per_doubling: Likewise.
+        thresholds: Likewise.
+        calibrated_at: The training step of the weights that gave them; -1 before calibration.
+    """
+
+    scoring: ClassVar[str] = CUSTOM_SCORING
+    normal_scores: Tensor
+    db_per_doubling: Tensor
+    thresholds: Tensor
+    calibrated_at: Tensor
+
+    def __init__(self, false_alarm_rate: float = 0.01) -> None:
+        super().__init__()
+        self.false_alarm_rate = false_alarm_rate
+        self.cues = nn.ModuleDict()
+        self.register_buffer("normal_scores", torch.empty(2, 0))
+        self.register_buffer("db_per_doubling", torch.tensor(PROPORTIONAL_DB))
+        self.register_buffer("thresholds", torch.full((2,), -30.0))
+        self.register_buffer("calibrated_at", torch.tensor(-1))
+        self.register_load_state_dict_post_hook(_follow_false_alarm_rate)
+
+    @abstractmethod
+    def raw_score(self, error: Tensor, raw_map: Tensor) -> Tensor:
+        """Return each frame's raw score (B,), from its squared error (B, 1, H, W) and its raw map."""
+
+    def raw_map(self, comparison: Comparison) -> Tensor:
+        """Return the raw score of every window, (B, 1, h, w)."""
+        return decibels(local_error(comparison).square())
+
+    def settings(self) -> dict[str, Any]:
+        """Return the model settings that stand for this post-processor's attributes."""
+        return {"scoring": self.scoring, "false_alarm_rate": self.false_alarm_rate}
+
+    def forward(
+        self, comparison: Comparison, thresholds: Tensor | None = None, ignored: Tensor | None = None
+    ) -> Scores:
+        """Score frames.
+
+        Args:
+            comparison: The frames beside their predictions.
+            thresholds: (2,), or (2, B) for each frame its own, in place of the calibrated ones.
+            ignored: 1 in each cell of the picture that must raise no alarm.
+        """
+        thresholds = self.thresholds if thresholds is None else thresholds
+        error, raw_map = comparison.error, self.raw_map(comparison)
+        size, windows = int(error.shape[-1]), int(raw_map.shape[-1])
+        if ignored is not None:
+            error = error * (1 - filtered(ignored, Upsample(size)))
+            raw_map = raw_map - _IGNORED_DB * filtered(ignored, Mean(size // CELL - windows + 1)).ceil()
+        raw_score = self.raw_score(error, raw_map)
+        margin = (size - CELL * windows) // 2  # no window is centred there
+        return Scores(
+            score=_squash(raw_score - thresholds[0]),
+            psnr=psnr(comparison.error),
+            anomaly_map=filtered(_squash(raw_map - thresholds[1].reshape(-1, 1, 1, 1)), Upsample(size, margin)),
+            raw_score=raw_score,
+            raw_peak=raw_map.amax(dim=(1, 2, 3)),
+        )
+
+    def all_cues(self) -> list[Cue]:
+        """Return the cues that ``raw_map`` is given."""
+        return [cue for cue in self.cues.values() if isinstance(cue, Cue)]
+
+    def scene(self, frame_rate: float | None = None, ignored: Floats | None = None) -> Scene:
+        """Return what calibration has learnt."""
+        return Scene(
+            frame_rate=frame_rate,
+            false_alarm_rate=self.false_alarm_rate,
+            normal_scores=self.normal_scores.numpy(force=True),
+            db_per_doubling=self.db_per_doubling.item(),
+            usual={cue.name: cue.usual.numpy(force=True) for cue in self.all_cues() if cue.least_usual},
+            ignored=ignored,
+        )
+
+    def calibrate(self, normal_scores: Tensor) -> None:
+        """Set the thresholds from held-out normal frames' raw scores and raw peaks, (2, N)."""
+        self.normal_scores = normal_scores.to(self.thresholds.device, copy=True)
+        self.thresholds = self.thresholds.new_tensor(self.scene().thresholds)
+
+
+def _follow_false_alarm_rate(post_processor: CalibratedPostProcessor, _: object) -> None:
+    """The saved thresholds may be those of another rate."""
+    if post_processor.normal_scores.numel():
+        post_processor.calibrate(post_processor.normal_scores)

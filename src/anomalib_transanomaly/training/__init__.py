@@ -1,0 +1,1 @@
+"""What the Engine needs besides the model: the schedule, calibration, metrics and pictures."""

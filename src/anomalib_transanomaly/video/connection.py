@@ -1,0 +1,162 @@
+"""One connection to a stream or a camera, with its rate measured before its first frame is handed over."""
+
+import ssl
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, count
+from typing import TypeVar, cast
+from urllib.error import URLError
+
+import av
+import cv2
+import numpy as np
+from av.container import InputContainer
+
+from anomalib_transanomaly.errors import VideoError
+
+from .decoding import Decoder, has_stamps, open_container, packet_stamp, stated_rate
+from .frame import Frame, Image
+from .locations import is_camera
+from .stamps import measure_period, measure_rate
+from .tls import tls_arguments, tls_error
+
+_TIMEOUT_S = 10.0
+_PROBE_S, _PROBE_STEPS = 1.0, 6  # the rate is measured over both
+_MAX_PROBE_S, _MAX_PROBE_FRAMES = 3.0, 512  # by then, stamps that show no rate never will
+_ARRIVAL_TICK_S = 1e-6
+_SEGMENTED = {"hls", "dash"}
+_Item = TypeVar("_Item")
+
+
+@dataclass
+class Connection:
+    """An open stream or camera.
+
+    Attributes:
+        rate: Its measured frames a second.
+        frames: They end when the connection does.
+        steps: Those between its first frames' stamps.
+        is_recording: It has an end, and waits for its reader.
+        head_start_s: How much video it may send at once when it is opened.
+    """
+
+    rate: float | None
+    frames: Iterator[Frame]
+    steps: Sequence[float] = ()
+    is_recording: bool = False
+    head_start_s: float = _MAX_PROBE_S
+
+
+def connect(location: str, name: str, verify_tls: bool | str) -> Connection:
+    """Open a camera or a URL. Errors mention only ``name``."""
+    if is_camera(location):
+        return _connect_camera(location, name)
+    options, arguments = tls_arguments(location, verify_tls, _TIMEOUT_S)
+    options |= {"rtsp_flags": "prefer_tcp", "analyzeduration": str(av.time_base)}
+    try:
+        container, stream = open_container(location, name, timeout=_TIMEOUT_S, options=options, **arguments)
+    except VideoError as error:
+        # FFmpeg has no more to say of a failed handshake.
+        is_tls = location.lower().startswith(("https:", "rtsps:", "rtmps:")) and "Input/output error" in str(error)
+        raise (tls_error(name) if is_tls else error) from None
+    except URLError as error:
+        is_tls = isinstance(error.reason, ssl.SSLError)
+        raise (tls_error(name) if is_tls else VideoError(f"{name}: cannot be opened ({error.reason})")) from None
+    return _connect_stream(container, stream, name)
+
+
+def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str) -> Connection:
+    kind = container.format.name
+    # Live fragmented MP4 states a duration too, but no size.
+    is_recording = bool(has_stamps(stream) and container.duration) and (
+        kind in {*_SEGMENTED, "rtsp"} or (container.size or 0) > 0
+    )
+    opened = time.monotonic()
+
+    def received() -> Iterator[tuple[av.Packet, float, float | None]]:
+        try:
+            for packet in container.demux(stream):
+                if packet.size:
+                    yield packet, time.monotonic() - opened, packet_stamp(packet) if has_stamps(stream) else None
+        except (av.FFmpegError, OSError) as error:  # FFmpeg reports even a live stream's orderly end as an error
+            if is_recording:
+                raise VideoError(f"{name}: cannot be read to its end ({error.strerror})") from None
+
+    stated = stated_rate(stream)
+    packets, stamp_steps, arrival_steps = _probed(received())
+    rate = measure_rate(stamp_steps, stated)
+    tick_s = float(stream.time_base) if rate and stream.time_base else None
+    by_arrival = tick_s is None and not is_recording
+    if by_arrival:
+        rate, tick_s = measure_rate(arrival_steps, stated), _ARRIVAL_TICK_S
+    rate = rate or stated
+
+    def stamped() -> Iterator[av.Packet | None]:
+        for packet, arrival_s, _ in packets:
+            if by_arrival:
+                packet.pts = packet.dts = round(arrival_s / _ARRIVAL_TICK_S)
+            yield packet
+        yield None  # the decoder still holds frames
+
+    def frames() -> Iterator[Frame]:
+        with container:
+            yield from Decoder(stream, name, 1 / (rate or 25), tick_s).frames(stamped())
+
+    # Frames without a stamp, such as the first over RTSP, take the usual step.
+    steps = (
+        [] if by_arrival or not rate else [1 / rate] * (len(arrival_steps) - len(stamp_steps)) + stamp_steps.tolist()
+    )
+    if kind in _SEGMENTED:  # a player starts three segments behind
+        return Connection(rate, frames(), steps, is_recording, head_start_s=3 * _TIMEOUT_S)
+    return Connection(rate, frames(), steps, is_recording)
+
+
+def _connect_camera(location: str, name: str) -> Connection:
+    camera = cv2.VideoCapture(int(location) if location.isdecimal() else location)
+    if not camera.isOpened():
+        raise VideoError(f"{name}: no such file, and no camera that can be opened")
+    stated = max(camera.get(cv2.CAP_PROP_FPS), 0) or None
+
+    def received() -> Iterator[tuple[Frame, float, float | None]]:
+        started = None
+        try:
+            for index in count():
+                is_read, bgr = camera.read()
+                if not is_read:
+                    return
+                started = started or time.monotonic()
+                time_s = round(time.monotonic() - started, 6)
+                yield Frame(index, time_s, cast("Image", cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))), time_s, None
+        finally:
+            camera.release()
+
+    frames, _, arrival_steps = _probed(received())
+    return Connection(measure_rate(arrival_steps, stated) or stated, (frame for frame, *_ in frames))
+
+
+def _probed(
+    received: Iterator[tuple[_Item, float, float | None]],
+) -> tuple[Iterator[tuple[_Item, float, float | None]], np.ndarray, np.ndarray]:
+    """Read items, each with its arrival and its stamp, until their rate shows.
+
+    Returns:
+        All the items, and the steps between the first ones' stamps and between their arrivals.
+    """
+    first: list[tuple[_Item, float, float | None]] = []
+    stamp_steps = arrival_steps = np.empty(0)
+    with suppress(StopIteration):
+        while len(first) < _MAX_PROBE_FRAMES:
+            first.append(next(received))
+            arrival_steps = np.diff([arrival for _, arrival, _ in first])
+            stamp_steps = np.diff([stamp for *_, stamp in first if stamp is not None]).clip(0)
+            is_late = len(arrival_steps) >= _PROBE_STEPS and arrival_steps.sum() > _MAX_PROBE_S
+            if is_late or _shows_rate(stamp_steps if len(stamp_steps) else arrival_steps):
+                break
+    return chain(iter(first), received), stamp_steps, arrival_steps
+
+
+def _shows_rate(steps: np.ndarray) -> bool:
+    is_enough = len(steps) >= _PROBE_STEPS and steps.sum() >= max(_PROBE_S, 2.5 * steps.max())  # three bursts or more
+    return bool(is_enough and measure_period(steps))

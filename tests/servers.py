@@ -1,0 +1,154 @@
+"""Cameras and servers on loopback."""
+
+import socket
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import av
+import cv2
+import yaml
+
+from support import HEIGHT, WIDTH, wait_for
+
+
+@contextmanager
+def _http(respond, tls=None):
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            with suppress(OSError, av.FFmpegError):  # the client has gone
+                respond(self)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def _send(container, frames, stamps, stated_rate, speed=1):
+    """Encode frames as H.264 whose header states a rate, and send each when its stamp is due."""
+    options = {"tune": "zerolatency", "crf": "10", "g": "5" if container.format.name == "rtsp" else "250"}
+    stream = container.add_stream("libx264", stated_rate, options, width=WIDTH, height=HEIGHT)
+    started = time.monotonic()
+    for at, (pixels, stamp) in enumerate(zip(frames, stamps, strict=True)):
+        time.sleep(max(0, started + stamp / speed - time.monotonic()))
+        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+        frame.pts = at
+        for packet in stream.encode(frame):
+            packet.time_base = Fraction(1, 90_000)
+            packet.pts = packet.dts = round(stamp * 90_000)
+            packet.duration = 0
+            container.mux(packet)
+
+
+@contextmanager
+def serving(*connections, speed=1, format="mpegts", options=None):
+    """Serve each list of frames, or (frames, rate), in time to one connection. Later connections are refused."""
+    pending = [each if isinstance(each, tuple) else (each, 10) for each in connections]
+
+    def respond(handler):
+        if not pending:
+            handler.send_error(404)
+            return
+        frames, rate = pending.pop(0)
+        handler.send_response(200)
+        handler.end_headers()
+        with av.open(handler.wfile, "w", format, {"flush_packets": "1", **(options or {})}) as container:
+            _send(container, frames, [at / rate for at in range(len(frames))], rate, speed)
+
+    with _http(respond) as address:
+        yield f"{address}/live"
+
+
+def mjpeg(frames, rate):
+    """Serve JPEGs, which have neither stamps nor a rate."""
+
+    def respond(handler):
+        handler.send_response(200)
+        handler.send_header("Content-Type", "multipart/x-mixed-replace;boundary=frame")
+        handler.end_headers()
+        started = time.monotonic()
+        for at, pixels in enumerate(frames):
+            time.sleep(max(0, started + at / rate - time.monotonic()))
+            jpeg = cv2.imencode(".jpg", pixels[..., ::-1])[1].tobytes()
+            handler.wfile.write(
+                b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg)
+            )
+
+    return _http(respond)
+
+
+def files(tls=None, playlist=None):
+    """Serve the working folder, and for any .m3u8 the text that ``playlist`` returns at that moment."""
+
+    def respond(handler):
+        if not handler.path.endswith(".m3u8"):
+            SimpleHTTPRequestHandler.do_GET(handler)
+            return
+        handler.send_response(200)
+        handler.send_header("Content-Length", str(len(text := playlist())))
+        handler.end_headers()
+        handler.wfile.write(text.encode())
+
+    return _http(respond, tls)
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def rtsp_server(folder, user, password):
+    """Run mediamtx, with RTSP over TCP alone."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    config = {
+        **dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False),
+        "rtspAddress": f"127.0.0.1:{port}",
+        "rtspTransports": ["tcp"],
+        "authInternalUsers": [
+            {"user": user, "pass": password, "permissions": [{"action": "publish"}, {"action": "read"}]}
+        ],
+        "paths": {"all_others": None},
+    }
+    (folder / "mediamtx.yml").write_text(yaml.safe_dump(config))
+    with (folder / "log").open("w") as log, subprocess.Popen(["mediamtx"], cwd=folder, stdout=log) as server:
+        try:
+            wait_for(lambda: _listens(port) or server.poll() is not None)
+            assert server.poll() is None, (folder / "log").read_text()
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+@contextmanager
+def publish(url, frames, stamps, stated_rate):
+    """Be a camera that sends to an RTSP server."""
+    is_sending = threading.Event()
+
+    def announced():
+        for at, frame in enumerate(frames):
+            if at:
+                is_sending.set()
+            yield frame
+
+    def send():
+        with av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as container:
+            _send(container, announced(), stamps, stated_rate)
+
+    camera = threading.Thread(target=send, daemon=True)
+    camera.start()
+    wait_for(is_sending.is_set, 20)
+    yield
+    camera.join()
