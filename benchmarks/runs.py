@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from anomalib.engine import Engine
-from lightning.pytorch import Callback, seed_everything
+from lightning.pytorch import Callback, Trainer, seed_everything
 from timing import QUIET
 from torch import Tensor
 
 from anomalib_transanomaly import Comparison, PSNRPostProcessor, TransAnomaly
+from anomalib_transanomaly.torch_model import signed, squared_error
 from anomalib_transanomaly.training import metrics
 
 NO_MODEL = "no model: frame PSNR against the last frame"
@@ -32,6 +33,18 @@ def kept(path: Path, compute: Callable[[], Any]) -> Any:
         (partial := path.with_suffix(".partial")).write_text(text)
         partial.replace(path)
     return json.loads(path.read_text())
+
+
+class Snapshots(Callback):
+    """Saves the weights after some iterations."""
+
+    def __init__(self, paths: dict[int, Path]) -> None:
+        self._paths = paths
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        """Save if it is time."""
+        if path := self._paths.get(trainer.global_step):
+            trainer.save_checkpoint(path, weights_only=True)
 
 
 def trained(folder: Path, data: Any, seed: int, settings: dict[str, Any], callbacks: Sequence[Callback] = ()) -> Path:
@@ -60,7 +73,7 @@ class _Rescorer(Callback):
 
     def on_test_batch_end(self, _: Any, model: Any, batch: Any, *__: Any) -> None:
         last, frame = batch.image[:, -2], batch.image[:, -1]
-        unchanged = Comparison(last, (frame - last).square().mean(dim=1, keepdim=True))
+        unchanged = Comparison(last, squared_error(signed(last), signed(frame)))
         scorings = self._scorings(model, self._comparison) | {NO_MODEL: (PSNRPostProcessor(), unchanged)}
         for name, (post_processor, comparison) in scorings.items():
             self.columns[name] += post_processor.forward(comparison).raw_score.tolist()

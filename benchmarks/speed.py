@@ -203,7 +203,7 @@ def main(
         rows.insert(
             0, ("plain", f"{1000 * np.median(times):.0f} ms ({1000 * min(times):.0f} to {1000 * max(times):.0f})")
         )
-    cpu = torch.cpu.get_capabilities()
+    cpu = torch.cpu.get_capabilities()  # needs a recent torch
     features = [
         name for name in ("avx2", "avx512_f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_bf16") if cpu.get(name)
     ]

@@ -13,9 +13,8 @@ import yaml
 from anomalib.data import get_datamodule
 from anomalib.pipelines.components.utils import get_iterator_from_grid_dict
 from jsonargparse import auto_cli
-from lightning.pytorch import Callback, Trainer
 from matplotlib.figure import Figure
-from runs import NO_MODEL, Run, auroc, labels, regularity, spread, table, tested, trained
+from runs import NO_MODEL, Run, Snapshots, auroc, labels, regularity, spread, table, tested, trained
 
 from anomalib_transanomaly import Comparison, PSNRPostProcessor, SlidingWindowPostProcessor, TransAnomaly
 from anomalib_transanomaly.settings import resolve
@@ -44,18 +43,6 @@ class Study:
         columns = (map(spread, self.aurocs(min_max=min_max)) for min_max in (True, False))
         rows = zip(self.rows, *columns, (spread(gap, ".3f") for gap in gaps), strict=True)
         return f"### {self.title}\n\n{table((self.varied, 'Min-max AUROC, %', 'Raw AUROC, %', 'Score gap'), rows)}"
-
-
-class Snapshots(Callback):
-    """Saves the weights after some iterations."""
-
-    def __init__(self, paths: dict[int, Path]) -> None:
-        self._paths = paths
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        """Save if it is time."""
-        if path := self._paths.get(trainer.global_step):
-            trainer.save_checkpoint(path, weights_only=True)
 
 
 class Laboratory:

@@ -88,6 +88,17 @@ def mjpeg(frames, rate):
     return _http(respond)
 
 
+def without_size(path):
+    """Serve a file as a recorder's export does, with no Content-Length."""
+
+    def respond(handler):
+        handler.send_response(200)
+        handler.end_headers()
+        handler.wfile.write(path.read_bytes())
+
+    return _http(respond)
+
+
 def files(tls=None, playlist=None):
     """Serve the working folder, and for any .m3u8 the text that ``playlist`` returns at that moment."""
 

@@ -95,11 +95,10 @@ def test_a_printed_config_runs(data, capsys):
     assert command("fit", "--config", "printed.yaml").model.model.trained_steps == 2
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("name", ["ped1", "ped2", "avenue"])
-def test_a_shipped_config_runs(name, preset):
+@pytest.mark.parametrize("config", sorted(REPOSITORY.glob("configs/*_*.yaml")), ids=lambda path: path.stem)
+def test_a_shipped_config_runs(config):
+    name, preset, *_ = config.stem.split("_")
     root = avenue_layout() if name == "avenue" else ucsd_layout(f"UCSD{name}", label_file=True).parent
-    config = REPOSITORY / "configs" / f"{name}_{preset}.yaml"
     small = flags(TINY if preset == "fast" else TINY_PAPER)
     model = command("train", "--config", config, "--data.root", root, *small, "--trainer.max_steps=1").model
     assert model.settings.scoring == PRESETS[preset].scoring

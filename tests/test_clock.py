@@ -15,6 +15,7 @@ from anomalib_transanomaly.data.normal import NormalFootage
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.video import Clock, Frame, clocked_frames, open_video
 from anomalib_transanomaly.video.backlog import kept_current
+from anomalib_transanomaly.video.connection import _probed
 from anomalib_transanomaly.video.stamps import measure_rate
 from support import (
     TINY,
@@ -64,6 +65,16 @@ def test_bunched_and_rounded_stamps_lose_nothing(rate, bunch, within):
     frames = ticked(((at // bunch * bunch + at % bunch * within) / rate).round(3), rate)
     assert not any(frame.surplus or frame.after_gap for frame in frames)
     assert {frame.spacing for frame in frames} == {1}
+
+
+@given(RATES, st.integers(1, 5), st.integers(0, 4))
+def test_a_stream_may_be_joined_anywhere_in_a_bunch(rate, bunch, joined):
+    at = np.arange(joined, 300)
+    times = (at // bunch * bunch + at % bunch * 0.04) / rate
+    _, steps, _ = _probed((None, 0, time_s) for time_s in times)
+    clock = Clock("a", measure_rate(steps, None), rate, steps.tolist())
+    frames = [clock.tick(Frame(0, time_s, BLANK)) for time_s in times]
+    assert {(frame.surplus, frame.after_gap, frame.spacing) for frame in frames} == {(False, False, 1)}
 
 
 @given(RATES, st.integers(0, 99))

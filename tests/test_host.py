@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from anomalib.data.datasets.video.shanghaitech import make_shanghaitech_dataset
 from anomalib.engine import Engine
 from anomalib.loggers import AnomalibTensorBoardLogger
 from anomalib.metrics import AUROC, Evaluator
+from anomalib.post_processing import PostProcessor
 from lightning.pytorch import Callback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -191,3 +193,36 @@ def test_stock_shanghaitech_is_read_a_scene_at_a_time_with_its_masks():
     assert Path(samples.mask_path.iloc[-1]).is_file()
     with pytest.raises(UsageError, match=r"expected ShanghaiTech clips as frames/03_\*; found 01_0014, 02_0014"):
         fit(ShanghaiTech("shanghai", scene=3))
+
+
+class Doubled(PSNRPostProcessor):
+    def raw_score(self, error, raw_map):
+        return 2 * super().raw_score(error, raw_map)
+
+
+class Configuring(TransAnomaly):
+    def configure_post_processor(self):
+        return Doubled()
+
+
+def assigned(**settings):
+    model = TransAnomaly(**settings)
+    model.post_processor = Doubled()
+    return model
+
+
+@pytest.mark.parametrize("make", [partial(TransAnomaly, post_processor=Doubled()), Configuring, assigned])
+def test_a_post_processor_is_used_however_it_is_given(make, checkpoint, yard_data):
+    trained = fit(yard_data, 1, make(preset="fast", **TINY))
+    for model, path in ((TransAnomaly(), trained), (make(), checkpoint)):
+        batch = engine().predict(model, datamodule=yard_data, ckpt_path=path)[0]
+        torch.testing.assert_close(batch.raw_score, -2 * batch.psnr)
+
+
+def test_a_pre_processor_or_another_models_post_processor_is_refused(yard_data):
+    with pytest.raises(UsageError, match="must derive from CalibratedPostProcessor"):
+        TransAnomaly("fast", post_processor=PostProcessor())
+    model = TransAnomaly("fast", **TINY)
+    model.pre_processor = TransAnomaly.configure_pre_processor()
+    with pytest.raises(UsageError, match="takes no pre_processor"):
+        fit(yard_data, model=model)

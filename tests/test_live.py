@@ -5,7 +5,7 @@ import shutil
 import ssl
 import subprocess
 import time
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import cv2
@@ -14,7 +14,7 @@ import pytest
 
 from anomalib_transanomaly import Detector
 from anomalib_transanomaly.video import VideoError, open_source
-from servers import files, mjpeg, publish, rtsp_server, serving
+from servers import files, mjpeg, publish, rtsp_server, serving, without_size
 from support import EVENT, decode, read_rows, run, scene, scene_at, scores_of, write_video
 
 
@@ -170,10 +170,12 @@ def test_live_fragmented_mp4_is_live_and_a_file_behind_a_url_is_not(exported):
     write_video("clip.mp4", scene(30), options={"movflags": "faststart"})
     with files() as address:
         assert len(list(Detector.load(exported).score(f"http://{address}/clip.mp4"))) == 26
+    with without_size(write_video("long.mp4", scene(50), options={"movflags": "faststart"})) as address:
+        assert len(list(islice(open_source(f"http://{address}").frames(), 60))) == 50
 
 
 def test_two_live_sources_are_refused_and_one_is_scored_after_the_files(exported, yard):
-    with serving(scene(20), scene(20), speed=5) as one, serving(scene(20), speed=5) as other:
+    with serving(scene(20), speed=5) as one, serving(scene(20), speed=5) as other:
         output = run(
             "transanomaly", "score", exported, f"http://{other}", "rtsp://127.0.0.1:9/", "--output=two", status=1
         )

@@ -124,3 +124,11 @@ def test_checkpoints_from_elsewhere_get_a_folder_each(checkpoint):
     ]
     assert [path.parts[-5:-3] for path in paths] == [("exports", "v0"), ("exports", "v1")]
     assert all(path.is_file() for path in paths)
+
+
+def test_a_model_in_memory_is_exported_into_a_run_only_if_it_is_that_runs(checkpoint, yard_data):
+    run, model = engine(max_steps=1), TransAnomaly("fast", **TINY)
+    run.fit(model, datamodule=yard_data)
+    own = run.export(model, "torch")
+    run.test(model, datamodule=yard_data, ckpt_path=checkpoint)
+    assert [path.parts[-5] for path in (own, run.export(model, "torch"))] == ["VideoFolder", "exports"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import PIL.Image
 import pytest
 
 from anomalib_transanomaly import Detector
@@ -199,3 +200,12 @@ def test_any_error_in_one_file_costs_no_other(exported, yard):
     assert "clips/a: cannot be scored" in output
     assert len(scores_of(read_rows("out/scores.csv"), "c.mp4")) == 26
     assert len(decode("out/annotated/c.mp4")) == 30
+
+
+def test_options_reach_the_detector(exported, yard):
+    PIL.Image.fromarray(np.uint8([[0, 0], [255, 255]])).save("lower-half.png")
+    write_frames("frames", scene(60, 10, event=EVENT))
+    options = ("--ignore=lower-half.png", "--frame_rate=10", "--verify_tls=false", "--device=CPU")
+    run("transanomaly", "score", exported, "frames", "--output=out", *options)
+    assert not read_rows("out/events.csv")
+    assert read_rows("out/scores.csv")[-1]["time_s"] == "5.9"

@@ -101,7 +101,7 @@ def _plan(detector: Detector, sources: Sequence[str], annotated: Path) -> list[_
     for number, job in enumerate(streams, start=1):
         if hosts.count(job.summary.name) > 1:  # what tells them apart may be secret
             job.summary.name += f" ({number})"
-    live = [job for job in streams if len(jobs) > 1 and _is_live(detector, job.location)]
+    live = [job for job in streams if len(streams) == 1 or _is_live(detector, job.location)]
     if len(live) > 1:
         raise UsageError(
             f"{live[0].summary.name} and {live[1].summary.name} are both live, and score would never get to the "
@@ -111,12 +111,10 @@ def _plan(detector: Detector, sources: Sequence[str], annotated: Path) -> list[_
 
 
 def _is_live(detector: Detector, location: str) -> bool:
-    if not location.lower().startswith(("http:", "https:", "ftp:", "file:")):
-        return True
     try:
         return detector.open(location).is_live
-    except VideoError:  # it gets its line when its turn comes
-        return False
+    except VideoError:  # it may be back by its turn
+        return not location.lower().startswith(("http:", "https:", "ftp:", "file:"))
 
 
 def _expand(source: str, annotated: Path) -> Iterator[_Job]:

@@ -74,10 +74,14 @@ class FootageDataModule(AnomalibDataModule):
 
     def _check_frame_rate_is_used(self) -> None:
         """Refuse a ``frame_rate`` that no video takes, since each has another of its own."""
+        if not (rate := self.frame_rate):
+            return
         tested = (item.video for item in self._test_videos)
-        if self.frame_rate and not any(
-            math.isclose(video.rate or 0, self.frame_rate, rel_tol=0.02) for video in (*tested, *self.normal_videos())
-        ):
+
+        def has_it(video: Video) -> bool:
+            return math.isclose(video.rate or 0, rate, rel_tol=0.02)
+
+        if not (any(map(has_it, tested)) or any(map(has_it, self.normal_videos()))):
             raise UsageError(
                 f"--data.frame_rate is {self.frame_rate:g}, but it serves frame folders, and these videos have another "
                 "rate of their own; leave it out"

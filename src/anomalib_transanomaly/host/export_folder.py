@@ -28,7 +28,7 @@ def export_folder(export_root: Path | str, kind: str) -> Iterator[Path]:
 
     root = results_root(call["self"].trainer).resolve()
     others = root / call["model"].name / "exports"
-    checkpoint = call["ckpt_path"] or Path(export_root).resolve() / CHECKPOINT  # the weights that it has just trained
+    checkpoint = call["ckpt_path"] or call["model"].saved_as or Path()
     run = checkpoint.parent.parent.parent
     if not (is_version(run) and checkpoint == run / CHECKPOINT and run.is_relative_to(root)):
         run = claim_version(others)

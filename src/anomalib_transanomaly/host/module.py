@@ -30,6 +30,9 @@ from .stock_data import batch_sizes
 from .trainer import adapt
 
 _POST_PROCESSOR = "post_processor."
+_FOREIGN_POST_PROCESSOR = (
+    "--model.post_processor must derive from CalibratedPostProcessor; --model.scoring picks a stock one by name"
+)
 
 
 class HostedModule(CalibratedModule):
@@ -37,33 +40,53 @@ class HostedModule(CalibratedModule):
 
     Attributes:
         overrides: The settings that the user gave. They apply on top of a preset's or a checkpoint's.
+        saved_as: The checkpoint in its run's folder, if this model was trained into it.
     """
 
     overrides: dict[str, Any]
+    saved_as: Path | None
 
     def build_networks(self) -> None:
         """Make the networks that ``settings`` describes."""
         raise NotImplementedError
+
+    def configure_post_processor(self) -> CalibratedPostProcessor | None:
+        """Return a subclass's own post-processor, or None for the one that ``scoring`` names."""
+        return None
 
     @contextmanager
     def building(self, preset: str | None, given: dict[str, Any], post_processor: object) -> Iterator[None]:
         """Wrap anomalib's constructor, then build the model from what the user gave."""
         before = subclasses.attribute_names(self)
         with constructing():
-            if not (post_processor is True or isinstance(post_processor, CalibratedPostProcessor)):
-                raise UsageError(
-                    "--model.post_processor must be one of TransAnomaly's; --model.scoring picks one by name"
-                )
             yield
-            own = None if post_processor is True else post_processor
-            self._given_preset, self._has_own_post_processor = preset, own is not None
+            own = self.configure_post_processor() if post_processor is True else post_processor
+            if not isinstance(own, CalibratedPostProcessor | None):
+                raise UsageError(_FOREIGN_POST_PROCESSOR)
+            self._given_preset, self.saved_as = preset, None
             self._data_overrides: dict[str, Any] = {}
             self.overrides = (own.settings() if own else {}) | given
             self.hparams["preset"] = preset or "paper"
             self.settings = resolve(self.hparams["preset"], self.overrides)
             self.build_networks()
-            self.post_processor = choose_post_processor(self.settings, own)
+            self._choose_post_processor(own)
         self._inherited = subclasses.attribute_names(self) - before | {"_inherited"}
+
+    def _choose_post_processor(self, own: CalibratedPostProcessor | None, saved: dict[str, Any] | None = None) -> None:
+        self.post_processor = choose_post_processor(self.settings, own, saved)
+        self._chosen = [self.post_processor]  # in a list, or torch would register it a second time
+        self._has_own_post_processor = own is not None
+
+    def _take_assigned_components(self) -> None:
+        """Follow what the user has put in place of the model's components since it was made."""
+        if self.pre_processor is not None or "configure_pre_processor" in subclasses.own_methods(type(self)):
+            raise UsageError("TransAnomaly resizes frames itself and takes no pre_processor; see train_augmentations")
+        if (assigned := self.post_processor) is not self._chosen[0]:
+            if not isinstance(assigned, CalibratedPostProcessor):
+                raise UsageError(_FOREIGN_POST_PROCESSOR)
+            self.overrides |= assigned.settings()
+            self.settings = replace(self.settings, **assigned.settings())
+            self._choose_post_processor(assigned)
 
     # The Engine reads these two at the only moments when it can still be steered.
 
@@ -82,6 +105,7 @@ class HostedModule(CalibratedModule):
     def configure_callbacks(self) -> Sequence[Callback] | Callback:
         """Adapt the run to this model; this is the first hook that sees the Trainer."""
         adapt(self.trainer, self)
+        self._take_assigned_components()
         self._data_overrides = batch_sizes(getattr(self.trainer, "datamodule", None), self.overrides)
         self.settings = replace(self.settings, **self._data_overrides)
         return super().configure_callbacks()
@@ -128,7 +152,8 @@ class HostedModule(CalibratedModule):
             # Engine.train hands its ckpt_path to the test too, which would then score the weights from before.
             checkpoint["state_dict"] = self.state_dict()
             return
-        entry = checkpoint[METADATA_KEY]
+        entry, self.saved_as = checkpoint[METADATA_KEY], None
+        self._take_assigned_components()
         self._take_arguments(entry)
         saved, built = Settings(**entry["settings"]), self.settings
         self.settings = overridden(saved, self._data_overrides | self.overrides)
@@ -136,7 +161,7 @@ class HostedModule(CalibratedModule):
             self.build_networks()
         own = self.post_processor if self._has_own_post_processor else None
         description = entry["post_processor"] if self.settings.scoring == saved.scoring else None
-        self.post_processor = choose_post_processor(self.settings, own, description)
+        self._choose_post_processor(own, description)
         if not gives_same_raw_scores(self.post_processor, entry["post_processor"], saved):
             weights = {
                 key: each for key, each in checkpoint["state_dict"].items() if not key.startswith(_POST_PROCESSOR)
@@ -146,6 +171,7 @@ class HostedModule(CalibratedModule):
     def _take_arguments(self, entry: dict[str, Any]) -> None:
         twin = subclasses.adopt_arguments(self, entry["arguments"], self._inherited)
         if isinstance(twin, HostedModule):  # a subclass may derive our arguments from its own
+            twin._take_assigned_components()
             self.overrides |= twin.overrides
             self._given_preset = twin._given_preset or self._given_preset
             if twin._has_own_post_processor:

@@ -95,6 +95,7 @@ class RunCheckpoint(ModelCheckpoint):
             checkpoint.write_checkpoint(content, run / CHECKPOINT)
             refresh_latest(run.parent)
         self.best_model_path = self.last_model_path = str(run / CHECKPOINT)
+        vars(trainer.lightning_module)["saved_as"] = run / CHECKPOINT
         self._saved_step = trainer.global_step
 
     def _finish(self, trainer: Trainer) -> None:

@@ -1,6 +1,8 @@
 """Keeping the arguments that a user's subclass of the model adds to its constructor."""
 
 import inspect
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -11,12 +13,19 @@ from anomalib_transanomaly.scoring.parts import rebuild, to_plain
 _STORES = ("_modules", "_parameters", "_buffers")
 
 
+def _own_classes(kind: type) -> Iterator[type]:
+    return takewhile(lambda each: not each.__module__.startswith("anomalib_transanomaly."), kind.__mro__)
+
+
+def own_methods(kind: type) -> set[str]:
+    """Return the names that a user's subclasses define."""
+    return {name for each in _own_classes(kind) for name in vars(each)}
+
+
 def own_parameters(kind: type) -> dict[str, inspect.Parameter]:
     """Return the named parameters of the constructors that come before the plugin's own."""
     found: dict[str, inspect.Parameter] = {}
-    for each in kind.__mro__:
-        if each.__module__.startswith("anomalib_transanomaly."):
-            break
+    for each in _own_classes(kind):
         if "__init__" in vars(each):
             _, *parameters = inspect.signature(vars(each)["__init__"]).parameters.values()
             found = {p.name: p for p in parameters if p.kind not in {p.VAR_POSITIONAL, p.VAR_KEYWORD}} | found

@@ -1,6 +1,7 @@
 """``scores.csv`` and ``events.csv``."""
 
 import csv
+import os
 from collections.abc import Sequence
 from io import StringIO
 from pathlib import Path
@@ -61,13 +62,18 @@ class EventTable(_Table):
         *("video", "start_frame", "end_frame", "start_s", "end_s"),
         *("peak_frame", "peak_score", "x1", "y1", "x2", "y2"),
     )
-    _open_bytes = 0  # of the row whose event is in progress
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._row_start = self._file.tell()
 
     def update_event(self, video: VideoSummary, event: Event, peak_image: Image | None) -> None:  # noqa: ARG002
         """Write the event as it stands."""
         interval = (event.start_frame, event.end_frame, event.start_s, event.end_s)
         line = _line(video.name, *interval, event.peak.frame, event.peak_score, *event.box)
-        start = self._file.seek(-self._open_bytes, 2)
-        self._write(line.ljust(self._open_bytes, b"\n"))  # until it is cut off, a longer row's rest is blank lines
-        self._file.truncate(start + len(line))
-        self._open_bytes = 0 if event.is_over else len(line)
+        old_length = self._file.seek(0, os.SEEK_END) - self._row_start
+        self._file.seek(self._row_start)
+        self._write(line.ljust(old_length, b"\n"))  # until it is cut off, the rest of a longer row is blank lines
+        self._file.truncate(self._row_start + len(line))
+        if event.is_over:
+            self._row_start += len(line)

@@ -65,7 +65,10 @@ class Stream:
             self._step.forget()
         if (image := frame.model_input) is None:
             return frame, None
-        return frame, self._step(image, self._scene.thresholds + self._scene.allowance_db(frame.spacing))
+        thresholds = self._scene.thresholds
+        if frame.spacing != 1:
+            thresholds = thresholds + self._scene.allowance_db(frame.spacing)
+        return frame, self._step(image, thresholds)
 
     def _delayed(self, started: Iterable[_Started]) -> Iterator[_Started]:
         """Yield frames in order, but only once enough later ones have been started."""

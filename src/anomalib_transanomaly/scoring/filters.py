@@ -46,12 +46,27 @@ class _Slope:
         return (after - before) / 2
 
 
-_Step = Mean | Upsample | _Slope
+@dataclass(frozen=True)
+class _Gain:
+    """As a multiplication of its own, OpenVINO would merge it into the matrix product and lower that to bfloat16."""
+
+    factor: float
+
+    def matrix(self, size: int) -> np.ndarray:
+        return np.eye(size) * self.factor
+
+
+_Step = Mean | Upsample | _Slope | _Gain
 _DOWN, _ACROSS = 2, 3
 
 
 def filtered(maps: Tensor, *steps: Mean | Upsample) -> Tensor:
     """Apply steps to maps (N, C, size, size), along both axes."""
+    match steps:
+        case (Mean(side, stride, 0),) if side == stride > 1 and int(maps.shape[_DOWN]) % side == 0:
+            # Summing neighbouring rows costs far less than a matrix product, and leaves that fewer rows.
+            first, *others = (maps[:, :, offset::side] for offset in range(side))
+            return _along(sum(others, first), (*steps, _Gain(1 / side)), _ACROSS)
     return _along(_along(maps, steps, _ACROSS), steps, _DOWN)
 
 

@@ -27,7 +27,7 @@ def optical_flow(before: Tensor, after: Tensor) -> Tensor:
     # OpenVINO would rewrite a subtraction into bfloat16, which rounds positions to a quarter of a pixel.
     source = _pixel_centres(size, flow.device) + flow.permute(0, 2, 3, 1) * (-2 / size)
     moved = nn.functional.grid_sample(before, source, padding_mode="border", align_corners=False)
-    return 2 * filtered(_solve(moved, after, flow), _HALVE)
+    return filtered(2 * _solve(moved, after, flow), _HALVE)
 
 
 @cache

@@ -1,7 +1,7 @@
 """Reading and writing checkpoints, and rebuilding a scorer from one."""
 
 import pickle
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -24,6 +24,7 @@ Checkpoint = dict[str, Any]
 
 def metadata(settings: Settings, post_processor: CalibratedPostProcessor, preset: str | None = None) -> Checkpoint:
     """Return the entry to add to a checkpoint, in types that ``weights_only`` loading accepts."""
+    settings = replace(settings, **post_processor.settings())
     entry = {"preset": preset, "settings": asdict(settings), "post_processor": describe(post_processor)}
     return {METADATA_KEY: {"format_version": FORMAT_VERSION, **entry}}
 

@@ -67,12 +67,14 @@ class Clock:
 
         on_time = self._clip_times and not after_gap and abs(self._now_s - self._due_s) < self._interval_s
         self._due_s = (self._due_s if on_time else self._now_s) + self._interval_s
-        frame = replace(frame, after_gap=after_gap)
+        if after_gap:
+            frame = replace(frame, after_gap=True)
         if frame.ends_history:
             self._clip_times.clear()
         if frame.image is not None:
             self._clip_times.append(self._now_s)
-        return replace(frame, spacing=self._spacing()) if len(self._clip_times) == CLIP_LENGTH else frame
+        spacing = self._spacing() if len(self._clip_times) == CLIP_LENGTH else 1
+        return frame if spacing == 1 else replace(frame, spacing=spacing)
 
     def frames(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         """Yield frames marked, and name the damaged ones."""

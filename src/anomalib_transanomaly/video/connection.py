@@ -102,15 +102,18 @@ def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str
 
     def frames() -> Iterator[Frame]:
         with container:
-            yield from Decoder(stream, name, 1 / (rate or 25), tick_s).frames(stamped())
+            stated_s, reached_s = (container.duration or 0) / av.time_base, 0.0
+            for frame in Decoder(stream, name, 1 / (rate or 25), tick_s).frames(stamped()):
+                reached_s = frame.time_s or 0
+                yield frame
+        # A file that is sent without its size shows itself by ending on time. Reconnecting would replay it for ever.
+        connection.is_recording |= stated_s > _MAX_PROBE_S and abs(reached_s - stated_s) < 2 / (rate or 25)
 
     # Frames without a stamp, such as the first over RTSP, take the usual step.
-    steps = (
-        [] if by_arrival or not rate else [1 / rate] * (len(arrival_steps) - len(stamp_steps)) + stamp_steps.tolist()
-    )
-    if kind in _SEGMENTED:  # a player starts three segments behind
-        return Connection(rate, frames(), steps, is_recording, head_start_s=3 * _TIMEOUT_S)
-    return Connection(rate, frames(), steps, is_recording)
+    unstamped = len(arrival_steps) - len(stamp_steps)
+    steps = [] if by_arrival or not rate else [1 / rate] * unstamped + stamp_steps.tolist()
+    head_start_s = 3 * _TIMEOUT_S if kind in _SEGMENTED else _MAX_PROBE_S  # a player starts three segments behind
+    return (connection := Connection(rate, frames(), steps, is_recording, head_start_s))
 
 
 def _connect_camera(location: str, name: str) -> Connection:

@@ -5,7 +5,7 @@
 import logging
 import os
 import stat
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -69,19 +69,21 @@ class _Search:
         """Return the files, and the folders whose images are frames."""
         if not self._files and list(self._images) == [self._top]:
             return [self._top]  # the user pointed at these very images
-        with_files = {Path(file).parent for file in self._files}
-        above_folders = {Path(folder).parent for folder in self._images if folder != self._top}
-        doubted = {folder: Path(folder) in with_files or Path(folder) in above_folders for folder in self._images}
-        verdicts = {
-            folder: why_not_a_video(images, beside_videos=doubted[folder]) for folder, images in self._images.items()
+        # The frame folders in a folder count as one video there.
+        beside = Counter({Path(folder).parent for folder in self._images if folder != self._top})
+        beside.update(Path(file).parent for file in self._files)
+        left_out = {
+            folder: why
+            for folder, images in self._images.items()
+            if (why := why_not_a_video(images, beside[Path(folder)]))
         }
-        if not self._files and all(verdicts.values()):  # a slow camera's frames look like stills, and are all there is
-            verdicts |= {folder: None for folder, why in verdicts.items() if why != "masks" and not doubted[folder]}
-        for folder, why in verdicts.items():
-            if why:
-                names = _listed([image.name for image in self._images[folder]])
-                logger.warning("%s: left out %d %s: %s", folder, len(self._images[folder]), why, names)
-        return [*self._files, *(folder for folder, why in verdicts.items() if not why)]
+        if not self._files and left_out.keys() == self._images.keys():
+            # A slow camera's frames look like stills, and here they are all there is.
+            left_out = {folder: why for folder, why in left_out.items() if why == "masks" or beside[Path(folder)]}
+        for folder, why in left_out.items():
+            names = _listed([image.name for image in self._images[folder]])
+            logger.warning("%s: left out %d %s: %s", folder, len(self._images[folder]), why, names)
+        return [*self._files, *(folder for folder in self._images if folder not in left_out)]
 
     def _visit(self, name: str) -> None:
         path = Path(name)

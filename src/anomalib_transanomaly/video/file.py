@@ -99,7 +99,10 @@ class FileVideo:
             for frame in self._decoder(stream).frames(packets, first_s, origin_s + start_s):
                 if (frame.time_s or 0) >= origin_s + stop_s:
                     return
-                yield replace(frame, index=index, time_s=frame.time_s if self.rate else None)
+                is_as_decoded = self.rate and not start
+                yield (
+                    frame if is_as_decoded else replace(frame, index=index, time_s=frame.time_s if self.rate else None)
+                )
                 index += 1
         if index == 0:
             raise VideoError(f"{self.name}: holds no frame that can be decoded")

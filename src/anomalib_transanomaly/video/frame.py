@@ -91,9 +91,9 @@ def blamed_on(name: str) -> Iterator[None]:
         yield
     except VideoError:
         raise
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         cause = getattr(error, "strerror", None) or type(error).__name__  # the full text may hold a URL
-        raise VideoError(f"{name}: cannot be read ({cause})") from error
+        raise VideoError(f"{name}: cannot be read ({cause})") from (None if "://" in name else error)
 
 
 def check_size(name: str, width: int, height: int) -> None:

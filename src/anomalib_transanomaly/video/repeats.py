@@ -1,11 +1,13 @@
 """Finding the frames with which a recorder pads a slower camera to its own rate."""
 
+import math
+
 import cv2
 import numpy as np
 
 from .frame import Image
 
-_SAMPLES = 128  # across the longer side
+_SAMPLES = 128  # at most, along the longer side
 _CHANGE = 12  # grey levels; a codec changes a repeated frame by less
 _LEAST_MOVING = 20  # samples
 _LONGEST_RUN = 3  # after more repeats than this, the scene has come to rest
@@ -26,7 +28,7 @@ class Padding:
 
     def is_repeat(self, image: Image) -> bool:
         """Take the next frame, and tell whether it is padding."""
-        stride = max(1, max(image.shape) // _SAMPLES)
+        stride = math.ceil(max(image.shape) / _SAMPLES)
         last, self._last = self._last, image[::stride, ::stride, 1].copy()
         if last is None or last.shape != self._last.shape:
             return False

@@ -47,10 +47,10 @@ def measure_period(steps_s: Sequence[float] | np.ndarray) -> float | None:
     burst_ends = np.flatnonzero(short[:-1] & ~short[1:]) + 1
     if short.mean() < 0.1 and usual.mean() >= 0.7:
         period = steps[usual].mean()
-    elif short.mean() >= 0.3 and len(burst_ends) > 1:
+    elif len(burst_ends) > 1 and (short.mean() >= 0.4 or np.ptp(burst_ends) >= len(steps) / 2):
         period = steps[burst_ends[0] : burst_ends[-1]].mean()  # whole bursts only
     else:
-        period = steps.mean()
+        period = steps[: np.flatnonzero(~short)[-1] + 1].mean()  # without the burst in progress
     return float(period) if period * MAX_RATE >= 1 else None
 
 
@@ -58,7 +58,7 @@ def measure_rate(steps_s: Sequence[float] | np.ndarray, stated: float | None) ->
     """Return the measured frames a second. A stated rate that agrees is taken, since stamps are rounded."""
     if (period := measure_period(steps_s)) is None:
         return None
-    return stated if stated and abs(stated * period - 1) < 0.01 else 1 / period
+    return stated if stated and abs(stated * period - 1) < 0.01 else round(1 / period, 6)
 
 
 class RateMeter:

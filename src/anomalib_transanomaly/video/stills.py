@@ -18,10 +18,11 @@ _CHANGE = 8  # grey levels
 _LEAST_CHANGED = 0.002  # of the picture
 
 
-def why_not_a_video(images: Sequence[Path], *, beside_videos: bool) -> str | None:
+def why_not_a_video(images: Sequence[Path], videos_beside: int) -> str | None:
     """Return what a folder's images are, if they are not a video's frames.
 
-    Images that lie beside videos are doubted, and those in a folder of their own are believed.
+    Images beside several videos are snapshots. Beside one, which may be their preview, they must clearly move on from
+    one another. In a folder of their own they are frames unless they clearly do not.
     """
     try:
         if _are_masks(images):
@@ -29,9 +30,12 @@ def why_not_a_video(images: Sequence[Path], *, beside_videos: bool) -> str | Non
         near, far = _changes(images) if len(images) >= CLIP_LENGTH else (0.0, 0.0)
     except Exception:  # noqa: BLE001 (whoever reads the frames will name the damaged ones)
         near = far = 0.0
-    # In a video, neighbours are more alike than frames far apart. A scene at rest gives no verdict.
-    are_stills = near > 0.7 * far if far > _LEAST_CHANGED else beside_videos
-    return "still images" if are_stills else None
+    # In a video, neighbours are more alike than frames far apart. A scene at rest shows neither.
+    if videos_beside:
+        are_frames = videos_beside == 1 and far > _LEAST_CHANGED and near < 0.45 * far
+    else:
+        are_frames = far <= _LEAST_CHANGED or near < 0.7 * far
+    return None if are_frames else "still images"
 
 
 def _are_masks(images: Sequence[Path]) -> bool:
