@@ -109,9 +109,7 @@ def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str
         # A file that is sent without its size shows itself by ending on time. Reconnecting would replay it for ever.
         connection.is_recording |= stated_s > _MAX_PROBE_S and abs(reached_s - stated_s) < 2 / (rate or 25)
 
-    # Frames without a stamp, such as the first over RTSP, take the usual step.
-    unstamped = len(arrival_steps) - len(stamp_steps)
-    steps = [] if by_arrival or not rate else [1 / rate] * unstamped + stamp_steps.tolist()
+    steps = [] if by_arrival else stamp_steps.tolist()
     head_start_s = 3 * _TIMEOUT_S if kind in _SEGMENTED else _MAX_PROBE_S  # a player starts three segments behind
     return (connection := Connection(rate, frames(), steps, is_recording, head_start_s))
 

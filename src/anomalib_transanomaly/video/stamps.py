@@ -7,7 +7,8 @@ import numpy as np
 
 MAX_RATE = 500  # stamps that are closer together than this are counters, not times
 _PAUSE_S = 2.0  # recorders that trigger on motion leave such holes
-_WINDOW_S, _FEWEST_STEPS = 4.0, 32  # the rate is measured over both
+_WINDOW_S, _WINDOW_STEPS = 4.0, 32  # the rate is measured over both
+_FEWEST_STEPS = 16
 _SETTLED_STEPS = 5  # so many even steps are a new rate
 _SETTLED_S = 0.5  # if they are shorter than before, they must also last this long
 
@@ -74,33 +75,33 @@ class RateMeter:
 
     def __init__(self, period_s: float, first_steps: Sequence[float] = ()) -> None:
         self.period_s = period_s
-        self._steps = deque(first_steps or [period_s] * (_FEWEST_STEPS // 2))
-        self._known = len(first_steps)  # the steps to come that are in the window already
+        self._steps: deque[float] = deque()
         self._even: list[float] = []  # the newest steps, as far back as they are alike
-        self._jitter_s = _jitter_s(np.array(self._steps), period_s)
+        self._jitter_s = _jitter_s(np.array(first_steps), period_s)
         self._unmeasured = 0
 
     def elapsed_s(self, step_s: float) -> float:
         """Return the time that really passed between two frames whose stamps are ``step_s`` apart."""
-        if self._known:
-            self._known -= 1
-        else:
-            self._add(step_s)
+        self._add(step_s)
         beyond_jitter = step_s - self._jitter_s
         return beyond_jitter if beyond_jitter > 1.25 * self.period_s else self.period_s
 
     def _add(self, step_s: float) -> None:
         self._steps.append(step_s)
-        while len(self._steps) > max(_FEWEST_STEPS, _WINDOW_S / self.period_s):
+        while len(self._steps) > max(_WINDOW_STEPS, _WINDOW_S / self.period_s):
             self._steps.popleft()
         self._unmeasured += 1
         if abs(step_s / self.period_s - 1) < 0.05:
             self._even = []
-            if self._unmeasured < _FEWEST_STEPS // 2:
-                return
+            if self._unmeasured >= _FEWEST_STEPS:  # measuring every frame of a steady source would only cost time
+                self._measure()
         elif self._settles_at(step_s):
             self._steps, self._even = deque(self._even), []
-        self._measure()
+            self._measure()
+        elif len(self._steps) >= _FEWEST_STEPS:
+            self._measure()
+        else:  # too few to correct the rate
+            self._jitter_s = max(self._jitter_s, _jitter_s(np.array(self._steps), self.period_s))
 
     def _settles_at(self, step_s: float) -> bool:
         is_alike = self._even and abs(step_s - self._even[0]) < 0.15 * step_s
@@ -118,4 +119,4 @@ def _jitter_s(steps: np.ndarray, period_s: float) -> float:
     """A frame may be as late as the frames of the longest burst were early."""
     is_early = steps < 0.75 * period_s
     earliness = np.where(is_early, period_s - steps, 0).cumsum()
-    return float((earliness - np.maximum.accumulate(np.where(is_early, 0, earliness))).max())
+    return float((earliness - np.maximum.accumulate(np.where(is_early, 0, earliness))).max(initial=0))
