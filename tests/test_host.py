@@ -72,6 +72,8 @@ def test_an_engine_that_has_trained_refuses_another_training_but_resumes_tests_a
     assert newest == (RUNS / "latest").resolve()
     assert not list(newest.rglob("scores.csv"))  # the first model's visualiser is gone
     assert run.export(longer, "torch").parents[2] == newest
+    assert run.export(longer, "torch", ckpt_path=RUNS / "v0/weights/lightning/model.ckpt").parts[-4] == "v0"
+    assert longer.model.trained_steps == 5
     assert not list(RUNS.glob("v*/TransAnomaly"))
 
 

@@ -130,6 +130,10 @@ def test_a_stream_that_states_no_rate_is_thinned_by_its_arrivals(exported):
         frames, results = followed(Detector.load(exported), f"http://{address}")
     assert sum(not frame.surplus for frame in frames) == pytest.approx(40, abs=8)
     assert len(results) > 20
+    with mjpeg(scene(40), rate=10) as address:  # the frames that were read while opening it come all at once
+        source = open_source(f"http://{address}", reconnect_s=0)
+        assert source.rate == pytest.approx(10, rel=0.15)
+        assert sum(result is not None for _, result in Detector.load(exported).follow(source)) >= 30
 
 
 def test_a_stream_that_comes_back_at_half_its_rate_gives_a_notice_and_no_event(exported, caplog):

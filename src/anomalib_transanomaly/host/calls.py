@@ -7,11 +7,14 @@ import inspect
 import sys
 import traceback
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import SaveConfigCallback
+
+if TYPE_CHECKING:
+    from anomalib.cli.cli import AnomalibCLI
 
 _ENGINE_METHODS = ("fit", "train", "validate", "test", "predict", "export")
 
@@ -34,7 +37,7 @@ def engine_call() -> tuple[str, dict[str, Any]] | None:
     return next(((name, found) for name in _ENGINE_METHODS if (found := engine_arguments(name))), None)
 
 
-def command_line(stage: str = "_run_subcommand") -> Any:
+def command_line(stage: str = "_run_subcommand") -> "AnomalibCLI | None":
     """Return anomalib's ``AnomalibCLI``, if it is calling us from this method."""
     return (_locals_of("anomalib.cli.cli", f"AnomalibCLI.{stage}") or {}).get("self")
 
@@ -57,6 +60,6 @@ def is_given(trainer: Trainer, flag: str) -> bool:
     return saver is not None and saver.config.get(f"trainer.{flag}") is not None
 
 
-def flags_of(cli: Any) -> Namespace:
+def flags_of(cli: "AnomalibCLI") -> Namespace:
     """Return the flags of the subcommand that an ``AnomalibCLI`` runs."""
     return cli.config[cli.subcommand]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anomalib.metrics import Evaluator
 from lightning.pytorch import Callback
@@ -15,6 +15,9 @@ from anomalib_transanomaly.video.folder import is_image
 
 from .calls import flags_of
 
+if TYPE_CHECKING:
+    from anomalib.cli.cli import AnomalibCLI
+
 _EXPORT_ARGUMENTS = {  # the export types that use each
     "compression_type": {"openvino"},
     "input_size": {"openvino", "onnx"},
@@ -25,7 +28,7 @@ _EXPORT_ARGUMENTS = {  # the export types that use each
 }
 
 
-def check_flags(cli: Any) -> None:
+def check_flags(cli: "AnomalibCLI") -> None:
     """Check the command line of an ``AnomalibCLI``, before any of it is printed or saved."""
     flags, parser = flags_of(cli), cli.subcommand_parsers[cli.subcommand]
     for name, value in flags.items():

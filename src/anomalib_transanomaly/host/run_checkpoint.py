@@ -110,7 +110,7 @@ def _terminate(*_: object) -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
-def _swap_hangup_handler(old: object, new: Any) -> None:
+def _swap_hangup_handler(old: object, new: "signal._HANDLER") -> None:
     can_be_set = hasattr(signal, "SIGHUP") and threading.current_thread() is threading.main_thread()
     if can_be_set and signal.getsignal(signal.SIGHUP) == old:  # under nohup it stays ignored
         signal.signal(signal.SIGHUP, new)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
-from typing import TypeVar, cast
+from typing import Generic, NamedTuple, TypeVar, cast
 from urllib.error import URLError
 
 import av
@@ -26,8 +26,15 @@ _TIMEOUT_S = 10.0
 _PROBE_S, _PROBE_STEPS = 1.0, 6  # the rate is measured over both
 _MAX_PROBE_S, _MAX_PROBE_FRAMES = 3.0, 512  # by then, stamps that show no rate never will
 _ARRIVAL_TICK_S = 1e-6
+_BUFFERED_S = 0.05  # what FFmpeg hands over this soon, it read while opening the stream
 _SEGMENTED = {"hls", "dash"}
 _Item = TypeVar("_Item")
+
+
+class _Received(NamedTuple, Generic[_Item]):
+    item: _Item
+    arrival_s: float | None
+    stamp_s: float | None
 
 
 @dataclass
@@ -75,11 +82,13 @@ def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str
     )
     opened = time.monotonic()
 
-    def received() -> Iterator[tuple[av.Packet, float, float | None]]:
+    def received() -> Iterator[_Received[av.Packet]]:
         try:
             for packet in container.demux(stream):
                 if packet.size:
-                    yield packet, time.monotonic() - opened, packet_stamp(packet) if has_stamps(stream) else None
+                    arrival_s = time.monotonic() - opened
+                    stamp_s = packet_stamp(packet) if has_stamps(stream) else None
+                    yield _Received(packet, arrival_s if arrival_s > _BUFFERED_S else None, stamp_s)
         except (av.FFmpegError, OSError) as error:  # FFmpeg reports even a live stream's orderly end as an error
             if is_recording:
                 raise VideoError(f"{name}: cannot be read to its end ({error.strerror})") from None
@@ -96,7 +105,7 @@ def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str
     def stamped() -> Iterator[av.Packet | None]:
         for packet, arrival_s, _ in packets:
             if by_arrival:
-                packet.pts = packet.dts = round(arrival_s / _ARRIVAL_TICK_S)
+                packet.pts = packet.dts = None if arrival_s is None else round(arrival_s / _ARRIVAL_TICK_S)
             yield packet
         yield None  # the decoder still holds frames
 
@@ -120,7 +129,7 @@ def _connect_camera(location: str, name: str) -> Connection:
         raise VideoError(f"{name}: no such file, and no camera that can be opened")
     stated = max(camera.get(cv2.CAP_PROP_FPS), 0) or None
 
-    def received() -> Iterator[tuple[Frame, float, float | None]]:
+    def received() -> Iterator[_Received[Frame]]:
         started = None
         try:
             for index in count():
@@ -129,7 +138,8 @@ def _connect_camera(location: str, name: str) -> Connection:
                     return
                 started = started or time.monotonic()
                 time_s = round(time.monotonic() - started, 6)
-                yield Frame(index, time_s, cast("Image", cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))), time_s, None
+                image = cast("Image", cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
+                yield _Received(Frame(index, time_s, image), time_s, None)
         finally:
             camera.release()
 
@@ -138,19 +148,19 @@ def _connect_camera(location: str, name: str) -> Connection:
 
 
 def _probed(
-    received: Iterator[tuple[_Item, float, float | None]],
-) -> tuple[Iterator[tuple[_Item, float, float | None]], np.ndarray, np.ndarray]:
+    received: Iterator[_Received[_Item]],
+) -> tuple[Iterator[_Received[_Item]], np.ndarray, np.ndarray]:
     """Read items, each with its arrival and its stamp, until their rate shows.
 
     Returns:
         All the items, and the steps between the first ones' stamps and between their arrivals.
     """
-    first: list[tuple[_Item, float, float | None]] = []
+    first: list[_Received[_Item]] = []
     stamp_steps = arrival_steps = np.empty(0)
     with suppress(StopIteration):
         while len(first) < _MAX_PROBE_FRAMES:
             first.append(next(received))
-            arrival_steps = np.diff([arrival for _, arrival, _ in first])
+            arrival_steps = np.diff([arrival for _, arrival, _ in first if arrival is not None])
             stamp_steps = np.diff([stamp for *_, stamp in first if stamp is not None]).clip(0)
             is_late = len(arrival_steps) >= _PROBE_STEPS and arrival_steps.sum() > _MAX_PROBE_S
             if is_late or _shows_rate(stamp_steps if len(stamp_steps) else arrival_steps):
