@@ -44,7 +44,7 @@ def scorings(model: TransAnomaly, seen: Comparison) -> dict[str, tuple[Any, Comp
         "without the pace head": (own, without("pace")),
         "without what is usual at each place": (own, seen._replace(cues=same_everywhere)),
         "scored by frame PSNR": (PSNRPostProcessor(), seen),
-        "scored by the paper's sliding windows": (SlidingWindowPostProcessor(), seen),
+        "scored by sliding windows, 64/32": (SlidingWindowPostProcessor(), seen),
     }
 
 

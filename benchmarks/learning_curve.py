@@ -54,8 +54,8 @@ def main(
     training: Path,
     settings: dict[str, Any] | None = None,
     data: dict[str, Any] | None = None,
-    snapshots: Sequence[int] = (500, 1000, 2000, 3000, 4000),
-    windows: str = "64/64",
+    snapshots: Sequence[int] = (500, 1000, 2000, 3500),
+    windows: str = "128/64",
     output: Path | None = None,
 ) -> None:
     """Print the curve, and every pair of windows on the last checkpoint.

@@ -6,7 +6,8 @@ from lightning.pytorch import Callback, seed_everything
 from torchvision.transforms.v2.functional import gaussian_blur
 
 from anomalib_transanomaly import TransAnomaly, VideoFolder
-from support import TINY_PAPER, engine, write_frames
+from anomalib_transanomaly.settings import resolve
+from support import TINY_PAPER, engine, fit, write_frames
 
 
 def sliding(length, seed):
@@ -69,3 +70,13 @@ def test_the_discriminator_learns_to_tell_real_frames_from_a_frozen_blurry_gener
     values = [each["discriminator_loss"].item() for each in losses.seen]
     assert values[0] > 0.24  # chance is 0.25
     assert np.mean(values[-20:]) < 0.1
+
+
+def test_the_papers_windows_follow_the_frame_size_and_a_checkpoint_keeps_its_own(yard_data):
+    def windows(settings):
+        return settings.window_size, settings.window_stride
+
+    given = [{}, {"image_size": 64}, {"window_size": 32}, {"window_stride": 128}]
+    assert [windows(resolve("paper", each)) for each in given] == [(128, 64), (32, 16), (32, 16), (128, 128)]
+    saved = fit(yard_data, 1, TransAnomaly(**TINY_PAPER | {"window_size": 12, "window_stride": 5}))
+    assert windows(TransAnomaly.load_from_checkpoint(saved).post_processor) == (12, 5)

@@ -55,8 +55,8 @@ class Settings:
     compile: bool = False
 
     scoring: str = "sliding_window"
-    window_size: int = 64
-    window_stride: int = 32
+    window_size: int = 128
+    window_stride: int = 64
     false_alarm_rate: float = 0.01
     allow_slower: bool = False
     eval_batch_size: int = 8
@@ -160,6 +160,8 @@ PRESETS = {
         learning_rate=2e-3,
         schedule="linear",
         scoring="motion",
+        window_size=64,
+        window_stride=32,
     ),
 }
 
@@ -168,6 +170,9 @@ def resolve(preset: str, overrides: dict[str, Any]) -> Settings:
     """Return a preset with some values replaced."""
     if preset not in PRESETS:
         raise UsageError(f"--model.preset is {preset}; must be one of {', '.join(PRESETS)}")
+    if preset == "paper":  # its windows are half a frame wide and overlap by half, at any frame size
+        size = overrides.get("window_size", overrides.get("image_size", Settings.image_size) // 2)
+        overrides = {"window_size": size, "window_stride": max(1, size // 2)} | overrides
     return replace(PRESETS[preset], **overrides)
 
 

@@ -12,7 +12,7 @@ from anomalib_transanomaly.storage.manifest import FRAME_PORT, Manifest, history
 from anomalib_transanomaly.storage.openvino_runtime import ov
 from anomalib_transanomaly.torch_model import signed, windows
 
-from .pieces import Piece, Tracer, assemble, parameter, splice
+from .pieces import Piece, Tracer, assemble, keep_in_f32, parameter, splice
 from .tracing import example_frames
 
 Size = tuple[int, int] | None  # the height and width of the frames, if they are fixed
@@ -80,7 +80,9 @@ class Graphs:
         ]
         example = example_frames()[:1].permute(0, 2, 3, 1).to(torch.uint8).contiguous()
         wires = splice(self._resize(example, (1, -1, -1, 3), (0, 3, 1, 2)), {"input": frame})
-        wires = splice(self._encoding, wires | {"previous": history[-1]["frame"]})
+        static = ov.opset13.reshape(wires["frame"], list(self._state_shapes["frame"]), False)  # from here on
+        keep_in_f32(static)
+        wires = splice(self._encoding, {"frame": static.output(0), "previous": history[-1]["frame"]})
         state = {part: wires[part] for part in manifest.state}
         wires = splice(self._scoring, clip_values([*history, state]) | scene)
 
@@ -90,10 +92,9 @@ class Graphs:
         return assemble(outputs, [frame, *scene.values(), *(wire for each in history for wire in each.values())])
 
     def _resize(self, example: torch.Tensor, shape: tuple[int, ...], axes: tuple[int, ...]) -> list[Piece]:
-        """Trace the way from ``input`` to ``frame``, whose shape is fixed but for the number of frames."""
-        resized = (shape[0], *self._state_shapes["frame"][1:])
+        """Trace the way from ``input`` to ``frame``."""
 
         def resize(values: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-            return {"frame": signed(self.scorer.model.resize(values["input"].permute(axes)).reshape(resized))}
+            return {"frame": signed(self.scorer.model.resize(values["input"].permute(axes)))}
 
         return Tracer(self.scorer, {"input": example}, {"input": shape}).trace(Stage(resize))

@@ -70,6 +70,11 @@ class _Positional(nn.Module):
         return tuple(self.stage.run(dict(zip(self.names, inputs, strict=True))).values())
 
 
+def keep_in_f32(node: ov.Node) -> None:
+    """Mark a node to stay in f32 where the runtime picks bfloat16 or f16."""
+    node.get_rt_info()["precise_0"] = ""
+
+
 def splice(pieces: Iterable[Piece], wires: Wires) -> Wires:
     """Connect a copy of each piece to the wires that it names, and return all the wires."""
     for piece in pieces:
@@ -78,7 +83,7 @@ def splice(pieces: Iterable[Piece], wires: Wires) -> Wires:
             for output in node.outputs():
                 output.set_names(set())  # pieces number their tensors alike
             if not piece.low_precision:
-                node.get_rt_info()["precise_0"] = ""  # stays in f32 where the runtime picks bf16 or f16
+                keep_in_f32(node)
         for parameter, name in zip(model.get_parameters(), piece.inputs, strict=True):
             for consumer in parameter.output(0).get_target_inputs():
                 consumer.replace_source_output(wires[name])
@@ -90,7 +95,7 @@ def splice(pieces: Iterable[Piece], wires: Wires) -> Wires:
 def parameter(name: str, shape: Shape, dtype: type = np.float32) -> ov.Output:
     """Return a named input for a graph."""
     node = ov.opset13.parameter(ov.PartialShape(list(shape)), dtype, name=name)
-    node.get_rt_info()["precise_0"] = ""
+    keep_in_f32(node)
     node.output(0).set_names({name})
     return node.output(0)
 
@@ -101,5 +106,5 @@ def assemble(outputs: Wires, inputs: Iterable[ov.Output]) -> ov.Model:
     graph.validate_nodes_and_infer_types()
     for output, name in zip(graph.outputs, outputs, strict=True):
         output.set_names({name})
-        output.get_node().get_rt_info()["precise_0"] = ""
+        keep_in_f32(output.get_node())
     return graph

@@ -4,7 +4,6 @@ from typing import Any
 
 from torch import Tensor
 
-from anomalib_transanomaly.settings import Settings
 from anomalib_transanomaly.torch_model import psnr
 
 from .filters import Mean, filtered
@@ -48,12 +47,7 @@ class SlidingWindowPostProcessor(CalibratedPostProcessor):
 
     scoring = "sliding_window"
 
-    def __init__(
-        self,
-        window_size: int = Settings.window_size,
-        window_stride: int = Settings.window_stride,
-        false_alarm_rate: float = 0.01,
-    ) -> None:
+    def __init__(self, window_size: int = 64, window_stride: int = 32, false_alarm_rate: float = 0.01) -> None:
         super().__init__(false_alarm_rate)
         self.window_size = window_size
         self.window_stride = window_stride
