@@ -26,7 +26,8 @@ def adapt_callbacks(trainer: Trainer, model: LightningModule) -> None:
         for each in attached
         if not (isinstance(each, added) or is_engine_default(each) or each in (*components, *own))
     ]
-    folder, checkpoint = (next((each for each in attached if isinstance(each, kind)), kind()) for kind in added[:2])
+    earlier = {type(each): each for each in attached}
+    folder, checkpoint = (earlier.get(kind) or kind() for kind in (RunFolder, RunCheckpoint))
     # The Engine's best_model_path is the first checkpoint callback's, so the user's own comes before ours.
     callbacks = [folder, *kept, _ValidateAtEnd(), *([] if trainer.barebones else [checkpoint])]
     if trainer.state.fn == TrainerFn.PREDICTING and (cli := command_line()):
@@ -48,9 +49,10 @@ class _ValidateAtEnd(Callback):
     """Lightning validates after whole epochs, and a run that stops on ``max_steps`` may not have had one."""
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object, **__: object) -> None:
+        if trainer.global_step != trainer.max_steps:
+            return
         is_monitored = any(getattr(each, "monitor", None) for each in trainer.callbacks)  # type: ignore[attr-defined]
-        is_wanted = is_monitored or trainer.loggers or getattr(pl_module.evaluator, "val_metrics", None)
-        if is_wanted and trainer.global_step == trainer.max_steps:
+        if is_monitored or trainer.loggers or getattr(pl_module.evaluator, "val_metrics", None):
             trainer.should_stop = True  # which validates first
 
 

@@ -33,14 +33,13 @@ def check_flags(cli: "AnomalibCLI") -> None:
     flags, parser = flags_of(cli), cli.subcommand_parsers[cli.subcommand]
     for name, value in flags.items():
         flag = name.replace(".init_args", "")
-        if flag.partition(".")[0] in {"data", "ckpt_path"} and isinstance(value, str | Path) and is_url(value):
+        group = flag.partition(".")[0]
+        if group in {"data", "ckpt_path"} and isinstance(value, str | Path) and is_url(value):
             raise UsageError(
                 f"--{flag} is {shown_name(value)}, and must be a file or a folder. A URL goes to `transanomaly score`"
             )
-        if flag.partition(".")[0] in {"optimizer", "lr_scheduler"} and value is not None:
-            raise UsageError(
-                f"--{flag.partition('.')[0]} cannot serve two networks; use --model.learning_rate and --model.schedule"
-            )
+        if group in {"optimizer", "lr_scheduler"} and value is not None:
+            raise UsageError(f"--{group} cannot serve two networks; use --model.learning_rate and --model.schedule")
         if flag.startswith("ov_kwargs.") and value != parser.get_default(name):
             raise UsageError(f"--{flag} has no use in TransAnomaly's export; leave it out")
 
@@ -64,8 +63,8 @@ def check_engine_call(method: str, arguments: dict[str, Any]) -> None:
 
 
 def _check_data_path(path: str) -> None:
-    """Anomalib reads it as still images, before the model has a say."""
-    files = [] if is_url(path) else [Path(path)] if Path(path).is_file() else Path(path).rglob("*")
+    """Refuse video here, since the Engine reads the path as still images before the model has a say."""
+    files = Path(path).rglob("*") if Path(path).is_dir() else [Path(path)]
     if is_url(path) or any(file.suffix.lower() in VIDEO_SUFFIXES and not is_image(file) for file in files):
         raise UsageError(
             f"{shown_name(path)}: anomalib reads a bare path as still images. Give a video as --data VideoFile "

@@ -22,16 +22,19 @@ class RunFolder(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         """Take a new folder for a training, and that of the newest one for a test."""
-        data = trainer.datamodule  # type: ignore[attr-defined]
-        runs = results_root(trainer).resolve() / type(pl_module).__name__
-        folder = runs = runs / data.name / data.category if data else runs
-        if trainer.is_global_zero and stage == TrainerFn.FITTING:
-            folder = self._trained = claim_version(runs)
-            refresh_latest(runs)
-        elif trainer.is_global_zero and stage != TrainerFn.VALIDATING:
-            is_own = self._trained is not None and self._trained.parent == runs
-            folder = (self._trained if is_own else newest(runs)) or runs / "v0"
-        if stage != TrainerFn.VALIDATING:
-            trainer._default_root_dir = trainer.strategy.broadcast(str(folder))  # type: ignore[attr-defined]
+        if stage != TrainerFn.VALIDATING:  # which writes nothing
+            folder = str(self._choose(trainer, pl_module, stage)) if trainer.is_global_zero else ""
+            trainer._default_root_dir = trainer.strategy.broadcast(folder)  # type: ignore[attr-defined]
         if saver := config_saver(trainer):  # a test must not overwrite the configuration of the training before it
             saver.already_saved = stage != TrainerFn.FITTING and (saver.already_saved or not trainer.loggers)
+
+    def _choose(self, trainer: Trainer, model: LightningModule, stage: str) -> Path:
+        runs = results_root(trainer).resolve() / type(model).__name__
+        if data := trainer.datamodule:  # type: ignore[attr-defined]
+            runs = runs / data.name / data.category
+        if stage == TrainerFn.FITTING:
+            self._trained = claim_version(runs)
+            refresh_latest(runs)
+        if self._trained and self._trained.parent == runs:
+            return self._trained
+        return newest(runs) or runs / "v0"

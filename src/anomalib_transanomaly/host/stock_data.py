@@ -6,7 +6,6 @@ Ped1's clips without masks and on Avenue's .mat masks, and validate on the test 
 
 import inspect
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.settings import CLIP_LENGTH
 from anomalib_transanomaly.video import Video
 from anomalib_transanomaly.video.discovery import VIDEO_SUFFIXES
-from anomalib_transanomaly.video.folder import is_leftover, visible_entries
+from anomalib_transanomaly.video.folder import first_names, is_leftover, visible_entries
 
 logger = logging.getLogger(__name__)
 
@@ -101,13 +100,9 @@ class _StockFootage(FootageDataModule):
             and (entry.is_dir() or entry.suffix.lower() in VIDEO_SUFFIXES)
         ]
         if not clips:
-            found = _first_names(entries or folder.parent.glob("*"))
+            found = first_names(sorted(path.name for path in entries or folder.parent.glob("*")))
             raise UsageError(f"{folder.parent}: expected {self.name} clips as {folder.name}/{prefix}*; found {found}")
         return self.open_videos(map(str, clips))
-
-
-def _first_names(paths: Iterable[Path]) -> str:
-    return ", ".join(sorted(path.name for path in paths)[:5]) or "nothing"
 
 
 def _labels_from_masks(video: Video, masks: Path) -> FrameLabels:

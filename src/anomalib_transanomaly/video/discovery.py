@@ -6,12 +6,11 @@ import logging
 import os
 import stat
 from collections import Counter, deque
-from collections.abc import Sequence
 from pathlib import Path
 
 from anomalib_transanomaly.errors import VideoError
 
-from .folder import is_image, is_leftover, natural_key, visible_entries
+from .folder import first_names, is_image, is_leftover, natural_key, visible_entries
 from .locations import is_url, shown_name
 from .stills import why_not_a_video
 
@@ -22,7 +21,6 @@ VIDEO_SUFFIXES = frozenset(
     ".mp4 .mpeg .mpg .mts .mxf .nut .ogv .ts .vob .webm .wmv .y4m".split()
 )
 _EXPECTED = "Expected a video, or a folder such as normal/monday.mp4, normal/tuesday/001.jpg, normal/tuesday/002.jpg"
-_NAMED = 5
 
 
 def find_videos(location: str | os.PathLike[str]) -> list[str]:
@@ -41,13 +39,9 @@ def find_videos(location: str | os.PathLike[str]) -> list[str]:
     if not Path(name).is_dir():
         return [name]
     if not (found := _Search(name).videos()):
-        entries = _listed([entry.name for entry in visible_entries(Path(name))]) or "nothing"
+        entries = first_names([entry.name for entry in visible_entries(Path(name))])
         raise VideoError(f"{name}: holds no video; found {entries}. {_EXPECTED}")
     return sorted(found, key=lambda video: natural_key(Path(video)))
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
 class _Search:
@@ -63,7 +57,7 @@ class _Search:
         while self._pending or self._links:
             self._visit((self._pending or self._links).popleft())
         if self._others:
-            logger.warning("%s: left out what is not video: %s", top, _listed(self._others))
+            logger.warning("%s: left out what is not video: %s", top, first_names(self._others))
 
     def videos(self) -> list[str]:
         """Return the files, and the folders whose images are frames."""
@@ -81,7 +75,7 @@ class _Search:
             # A slow camera's frames look like stills, and here they are all there is.
             left_out = {folder: why for folder, why in left_out.items() if why == "masks" or beside[Path(folder)]}
         for folder, why in left_out.items():
-            names = _listed([image.name for image in self._images[folder]])
+            names = first_names([image.name for image in self._images[folder]])
             logger.warning("%s: left out %d %s: %s", folder, len(self._images[folder]), why, names)
         return [*self._files, *(folder for folder in self._images if folder not in left_out)]
 

@@ -1,7 +1,7 @@
 """A folder of images, read as one video."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
@@ -25,6 +25,7 @@ _LEFTOVER = re.compile(
     r"|(folder|cover|poster|thumb(nail)?|albumart.*)\.(jpe?g|png)",
     re.IGNORECASE,
 )
+_NAMED = 5
 _NATURAL = natsort_keygen(alg=ns.IGNORECASE)
 
 
@@ -37,6 +38,12 @@ def visible_entries(folder: Path) -> list[Path]:
     """List a folder in natural order, without hidden files."""
     entries = (path for path in folder.iterdir() if not path.name.startswith("."))
     return sorted(entries, key=lambda path: _NATURAL((path.stem, path.suffix)))
+
+
+def first_names(names: Sequence[str]) -> str:
+    """Spell a list of any length for a message."""
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return (", ".join(names[:_NAMED]) or "nothing") + more
 
 
 def is_leftover(path: Path) -> bool:
