@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from .runtime import Detector as Detector
     from .scoring.comparison import Comparison as Comparison
     from .scoring.cues import Cue as Cue
+    from .scoring.cues import DisturbanceCue as DisturbanceCue
     from .scoring.cues import ErrorCue as ErrorCue
     from .scoring.cues import PaceCue as PaceCue
     from .scoring.cues import SpeedCue as SpeedCue
+    from .scoring.cues import VelocityCue as VelocityCue
     from .scoring.motion import MotionPostProcessor as MotionPostProcessor
     from .scoring.post_processor import CalibratedPostProcessor as CalibratedPostProcessor
     from .scoring.psnr import PSNRPostProcessor as PSNRPostProcessor
@@ -26,6 +28,7 @@ _MODULES = {
     "Cue": ".scoring.cues",
     "DemoScene": ".data",
     "Detector": ".runtime",
+    "DisturbanceCue": ".scoring.cues",
     "ErrorCue": ".scoring.cues",
     "MotionPostProcessor": ".scoring.motion",
     "PSNRPostProcessor": ".scoring.psnr",
@@ -33,6 +36,7 @@ _MODULES = {
     "SlidingWindowPostProcessor": ".scoring.psnr",
     "SpeedCue": ".scoring.cues",
     "TransAnomaly": ".lightning_model",
+    "VelocityCue": ".scoring.cues",
     "VideoFile": ".data",
     "VideoFolder": ".data",
 }

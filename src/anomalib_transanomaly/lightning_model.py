@@ -42,6 +42,7 @@ class TransAnomaly(HostedModule, ExportMethods, AnomalibModule):  # type: ignore
         channels: 3 for colour, 1 for grey.
         fold: Squares of this side are folded into channels before the encoder.
         widths: The channels at each level of the U-Net.
+        decoder_width: The most channels that a level of the decoder has; at 0 each has the encoder's.
         skip_kernel: The kernel that merges the four frames' maps.
         dim: The width of a token.
         num_heads: Attention heads.
@@ -86,6 +87,7 @@ class TransAnomaly(HostedModule, ExportMethods, AnomalibModule):  # type: ignore
         channels: int | None = None,
         fold: int | None = None,
         widths: Sequence[int] | None = None,
+        decoder_width: int | None = None,
         skip_kernel: int | None = None,
         dim: int | None = None,
         num_heads: int | None = None,

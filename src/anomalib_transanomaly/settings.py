@@ -9,6 +9,8 @@ from .errors import UsageError
 CONTEXT = 4
 """The frames that a prediction is made from."""
 CLIP_LENGTH = CONTEXT + 1
+ASSUMED_RATE = 10.0
+"""The frames a second of video that has no rate, where a length of time is needed."""
 
 Preset = Literal["paper", "fast"]
 Scoring = Literal["psnr", "sliding_window", "motion"]
@@ -30,6 +32,7 @@ class Settings:
     channels: int = 3
     fold: int = 1
     widths: tuple[int, ...] = (64, 128, 256, 512)
+    decoder_width: int = 0
     skip_kernel: int = 3
     dim: int = 512
     num_heads: int = 8
@@ -103,6 +106,11 @@ class Settings:
         raise UsageError(f"--model.{name} is {getattr(self, name)}; {rule}")
 
     @property
+    def decoder_widths(self) -> tuple[int, ...]:
+        """The channels at each level of the decoder, finest first."""
+        return tuple(min(width, self.decoder_width or width) for width in self.widths)
+
+    @property
     def predictions_per_sample(self) -> int:
         """The difference loss needs one prediction more than the other losses."""
         return self.targets_per_sample + bool(self.difference_weight)
@@ -119,7 +127,7 @@ class Settings:
 
 
 _NETWORK_SETTINGS = (
-    *("image_size", "channels", "fold", "widths", "skip_kernel", "dim", "num_heads", "mlp_ratio"),
+    *("image_size", "channels", "fold", "widths", "decoder_width", "skip_kernel", "dim", "num_heads", "mlp_ratio"),
     *("temporal_depth", "spatial_depth", "predict_change", "discriminator_widths"),
 )
 _OPTIONAL_PARTS = {"adversarial_weight": "discriminator", "pace_weight": "pace head"}
@@ -132,6 +140,7 @@ _LEAST = {
     **dict.fromkeys(("intensity_weight", "gradient_weight", "difference_weight", "adversarial_weight"), 0),
     "pace_weight": 0,
     "spatial_depth": 0,
+    "decoder_width": 0,
 }
 _CHOICES = {"channels": (1, 3), "schedule": ("constant", "linear"), "scoring": get_args(Scoring)}
 
@@ -141,6 +150,7 @@ PRESETS = {
         channels=1,
         fold=4,
         widths=(32, 32, 32),
+        decoder_width=16,
         skip_kernel=1,
         dim=32,
         num_heads=2,
@@ -153,11 +163,11 @@ PRESETS = {
         difference_weight=0.0,
         adversarial_weight=0.0,
         pace_weight=0.1,
-        iterations=1000,
+        iterations=700,
         batch_size=2,
         targets_per_sample=4,
         light_jitter=0.4,
-        learning_rate=2e-3,
+        learning_rate=3e-3,
         schedule="linear",
         scoring="motion",
         window_size=64,

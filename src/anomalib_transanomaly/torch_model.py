@@ -97,6 +97,7 @@ class TransAnomalyModel(nn.Module):
             context=CONTEXT,
             fold=settings.fold,
             widths=settings.widths,
+            decoder_widths=settings.decoder_widths,
             skip_kernel=settings.skip_kernel,
             dim=settings.dim,
             num_heads=settings.num_heads,

@@ -20,6 +20,11 @@ class FrameRun:
     frame_shape: torch.Size
     dtype: torch.dtype
 
+    def part(self, start: int, stop: int) -> "FrameRun":
+        """Return some of the frames."""
+        offset = self.offset + start * self.frame_shape.numel() * self.dtype.itemsize
+        return FrameRun(offset, stop - start, self.frame_shape, self.dtype)
+
 
 class FrameCache:
     """An unnamed temporary file: the system keeps it in memory as far as it can, and a crash leaves nothing behind."""
@@ -41,9 +46,9 @@ class FrameCache:
             ) from None
         return FrameRun(offset, len(frames), frames.shape[1:], frames.dtype)
 
-    def read(self, run: FrameRun, start: int = 0, count: int | None = None) -> Tensor:
-        """Return ``count`` frames of a run, or all of them."""
-        frames = torch.empty((count or run.length, *run.frame_shape), dtype=run.dtype)
-        self._file.seek(run.offset + start * frames[0].nbytes)
+    def read(self, run: FrameRun) -> Tensor:
+        """Return a run's frames."""
+        frames = torch.empty((run.length, *run.frame_shape), dtype=run.dtype)
+        self._file.seek(run.offset)
         self._file.readinto(frames.numpy().data)
         return frames

@@ -46,6 +46,7 @@ class ClipSpec:
         sample_length: Frames in a training sample.
         batch_size: Samples in a training batch.
         eval_batch_size: Clips in any other batch.
+        calibrates_on_all: Calibration scores the training frames too.
     """
 
     resize: Callable[[Tensor], Tensor]
@@ -54,6 +55,7 @@ class ClipSpec:
     sample_length: int
     batch_size: int
     eval_batch_size: int
+    calibrates_on_all: bool = False
 
     def resized(self, frames: Iterable[Frame]) -> Iterator[ResizedFrame]:
         """Yield the frames that the model is to see, of those that a clock has marked."""

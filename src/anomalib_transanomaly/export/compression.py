@@ -15,7 +15,7 @@ from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.settings import CLIP_LENGTH, CONTEXT
 from anomalib_transanomaly.storage.openvino_runtime import ov
 from anomalib_transanomaly.torch_model import signed
-from anomalib_transanomaly.training.calibration import set_thresholds
+from anomalib_transanomaly.training.calibration import follow_compression
 
 from .graphs import Graphs
 from .pieces import Piece
@@ -42,9 +42,9 @@ def compress(graphs: Graphs, kind: CompressionType, footage: NormalFootage | Non
         )
     else:
         _quantise(graphs, pieces, footage, max_drop if kind == CompressionType.INT8_ACQ else None)
-    if footage is not None:  # so that the false-alarm rate holds for the compressed network's own scores
+    if footage is not None:
         raw_scores = partial(_Runner(graphs).raw_scores, batch_size=footage.spec.eval_batch_size)
-        set_thresholds(graphs.scorer.post_processor, raw_scores, footage)
+        follow_compression(graphs.scorer, raw_scores, footage)
 
 
 def _halve_weights(model: ov.Model) -> None:
@@ -87,7 +87,7 @@ def _quantise(graphs: Graphs, pieces: Sequence[Piece], footage: NormalFootage, m
     clips = [
         run.frames[start : start + CLIP_LENGTH].clone()
         for at, run in enumerate(footage.held_out_runs())
-        for start in np.unique(np.linspace(0, len(run.frames) - CLIP_LENGTH, each, dtype=int))
+        for start in np.unique(np.linspace(0, len(run.spacings) - 1, each, dtype=int))
         if at % every == 0
     ]
     in_float = _Runner(graphs)

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from anomalib.data import InferenceBatch
 
+from anomalib_transanomaly.scene import level_name
 from anomalib_transanomaly.scoring.post_processor import Scores
 from anomalib_transanomaly.scoring.scorer import Scorer, preceding
-from anomalib_transanomaly.scoring.stages import Stage, clip_values, encoding_stages, level_name, scoring_stages
+from anomalib_transanomaly.scoring.stages import Stage, clip_values, encoding_stages, scoring_stages
 from anomalib_transanomaly.settings import CLIP_LENGTH, CONTEXT
 from anomalib_transanomaly.storage.manifest import FRAME_PORT, Manifest, history_port, state_port
 from anomalib_transanomaly.storage.openvino_runtime import ov

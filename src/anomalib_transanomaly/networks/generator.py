@@ -27,6 +27,7 @@ class Generator(nn.Module):
         context: The frames that a prediction is made from.
         fold: Squares of this side are folded into channels, which keeps their detail at a fraction of the cost.
         widths: The channels at each level of the U-Net.
+        decoder_widths: The decoder's, if they differ.
         skip_kernel: The kernel that merges the context frames' maps.
         dim: The width of a token.
         num_heads: Attention heads.
@@ -45,6 +46,7 @@ class Generator(nn.Module):
         context: int,
         fold: int,
         widths: Sequence[int],
+        decoder_widths: Sequence[int] | None = None,
         skip_kernel: int,
         dim: int,
         num_heads: int,
@@ -72,11 +74,12 @@ class Generator(nn.Module):
         self.spatial = SpatialTransformer(
             positions=positions, dim=dim, depth=spatial_depth, num_heads=num_heads, mlp_ratio=mlp_ratio
         )
+        rising = (decoder_widths or widths)[::-1]
         self.decoder = nn.ModuleList(
-            DecoderStage(in_channels=coarser, width=width, context=context, skip_kernel=skip_kernel)
-            for coarser, width in zip([dim, *widths[:0:-1]], widths[::-1], strict=True)
+            DecoderStage(in_channels=coarser, skip_width=skip, width=width, context=context, skip_kernel=skip_kernel)
+            for coarser, skip, width in zip([dim, *rising[:-1]], widths[::-1], rising, strict=True)
         )
-        self.head = nn.Conv2d(widths[0], channels * fold**2, 3, padding=1)
+        self.head = nn.Conv2d(rising[-1], channels * fold**2, 3, padding=1)
         self.pace_head = _pace_head(context * widths[0], widths[0]) if has_pace_head else None
         if predict_change:
             self._start_from_no_change()

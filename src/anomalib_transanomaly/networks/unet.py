@@ -40,16 +40,16 @@ class Encoder(nn.Module):
 class DecoderStage(nn.Module):
     """Doubles the size and merges in one level of every context frame."""
 
-    def __init__(self, *, in_channels: int, width: int, context: int, skip_kernel: int) -> None:
+    def __init__(self, *, in_channels: int, skip_width: int, width: int, context: int, skip_kernel: int) -> None:
         super().__init__()
         self.skip = nn.Sequential(
-            nn.Conv2d(context * width, width, skip_kernel, padding=skip_kernel // 2),
+            nn.Conv2d(context * skip_width, width, skip_kernel, padding=skip_kernel // 2),
             nn.ReLU(inplace=True),
         )
         self.up = nn.ConvTranspose2d(in_channels, width, 3, stride=2, padding=1, output_padding=1)
         self.merge = _double_conv(2 * width, width)
 
     def forward(self, coarse: Tensor, context_maps: list[Tensor]) -> Tensor:
-        """Return (B, width, 2h, 2w) from ``coarse`` (B, in_channels, h, w) and maps (B, 2h, 2w, width)."""
+        """Return (B, width, 2h, 2w) from ``coarse`` (B, in_channels, h, w) and maps (B, 2h, 2w, skip_width)."""
         skip = self.skip(joined(context_maps))
         return self.merge(torch.cat([self.up(coarse), skip], dim=1))

@@ -52,33 +52,34 @@ class Recorder:
 
     def record(self, video: VideoSummary, frames: Iterable[tuple[Frame, Result | None]]) -> None:
         """Write one source's frames and events."""
-        event: Event | None = None
+        written: dict[Event, tuple[int, bool]] = {}  # the events in progress, and how far each had got
         # An image lives as long as its result does, that is, while it can still be an event's peak.
         images: WeakKeyDictionary[Result, Image] = WeakKeyDictionary()
 
-        def update(event: Event) -> None:
-            for sink in self.sinks:
-                sink.update_event(video, event, images.get(event.peak))
+        def update(events: Iterable[Event]) -> None:
+            for event in events:
+                if event not in written:
+                    self._announce(video, event)
+                if written.get(event) != (state := (event.end_frame, event.is_over)):
+                    written[event] = state
+                    for sink in self.sinks:
+                        sink.update_event(video, event, images.get(event.peak))
+                if event.is_over:
+                    del written[event]
 
         try:
             for frame, result in frames:
                 self.sinks = self.sinks or self._open_sinks()
                 video.add(frame, result)
-                if result and frame.image is not None:
+                if result and frame.image is not None and (result.is_anomalous or result.events):
                     images[result] = frame.image
-                if event and event.is_over:
-                    ended, event = event, None
-                    update(ended)
-                if result and result.event and result.is_anomalous:
-                    if event is None:
-                        self._announce(video, event := result.event)
-                    update(event)
+                update(dict.fromkeys([*written, *(result.events if result else ())]))
                 for sink in self.sinks:
                     sink.add_frame(video, frame, result)
         finally:
-            if event:
+            for event in written:
                 event.is_over = True
-                update(event)
+            update(list(written))
             for sink in self.sinks:
                 sink.end_source()
 
@@ -115,4 +116,6 @@ class Recorder:
     def _announce(video: VideoSummary, event: Event) -> None:
         video.events += 1
         if video.is_live:
-            logger.warning("%s: event since %s", video.name, spelled_time(event.start_s, event.start_frame))
+            logger.warning(
+                "%s: %s event since %s", video.name, event.label, spelled_time(event.start_s, event.start_frame)
+            )

@@ -40,7 +40,7 @@ class Report(Sink):
         self._videos = videos
         self._model = model
         self._threshold = threshold
-        self._in_progress: ShownEvent | None = None
+        self._in_progress: dict[Event, ShownEvent] = {}
         self._is_stale = False
         self._next_refresh = 0.0
 
@@ -51,12 +51,15 @@ class Report(Sink):
 
     def update_event(self, video: VideoSummary, event: Event, peak_image: Image | None) -> None:
         """Show an event as it begins and again as it ends, unless the page is full of worse ones."""
-        if peak_image is None or (self._in_progress and not event.is_over):
+        if peak_image is None or (event in self._in_progress and not event.is_over):
             return
         shown = _shown(event, peak_image)
-        others = (each for each in video.shown if each is not self._in_progress)
+        earlier = self._in_progress.pop(event, None)
+        others = (each for each in video.shown if each is not earlier)
         video.shown = sorted([*others, shown], key=lambda each: -each.peak_score)
-        self._in_progress, self._is_stale = None if event.is_over else shown, True
+        self._is_stale = True
+        if not event.is_over:
+            self._in_progress[event] = shown
         if event.is_over and sum(len(other.shown) for other in self._videos) > MAX_THUMBNAILS:
             min((other.shown for other in self._videos if other.shown), key=lambda each: each[-1].peak_score).pop()
 

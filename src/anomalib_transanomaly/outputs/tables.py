@@ -56,24 +56,30 @@ class ScoreTable(_Table):
 
 
 class EventTable(_Table):
-    """A row for every event. The last is rewritten as its event grows, so that not even a kill loses it."""
+    """A row for every event, as it begins. It is rewritten as its event grows, so that not even a kill loses it."""
 
     columns = (
         *("video", "start_frame", "end_frame", "start_s", "end_s"),
-        *("peak_frame", "peak_score", "x1", "y1", "x2", "y2"),
+        *("peak_frame", "peak_score", "x1", "y1", "x2", "y2", "id", "kind", "reason"),
     )
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._row_start = self._file.tell()
+        self._tail_start = self._file.tell()
+        self._tail: dict[Event, bytes] = {}  # the rows from the oldest event in progress on
+        self._ended: set[Event] = set()
 
     def update_event(self, video: VideoSummary, event: Event, peak_image: Image | None) -> None:  # noqa: ARG002
         """Write the event as it stands."""
         interval = (event.start_frame, event.end_frame, event.start_s, event.end_s)
-        line = _line(video.name, *interval, event.peak.frame, event.peak_score, *event.box)
-        old_length = self._file.seek(0, os.SEEK_END) - self._row_start
-        self._file.seek(self._row_start)
-        self._write(line.ljust(old_length, b"\n"))  # until it is cut off, the rest of a longer row is blank lines
-        self._file.truncate(self._row_start + len(line))
+        peak = (event.peak.frame, event.peak_score, *event.box)
+        self._tail[event] = _line(video.name, *interval, *peak, event.id, event.kind, event.reason)
+        rows, old_length = b"".join(self._tail.values()), self._file.seek(0, os.SEEK_END) - self._tail_start
+        self._file.seek(self._tail_start)
+        self._write(rows.ljust(old_length, b"\n"))  # until it is cut off, the rest of a longer row is blank lines
+        self._file.truncate(self._tail_start + len(rows))
         if event.is_over:
-            self._row_start += len(line)
+            self._ended.add(event)
+        while self._tail and (oldest := next(iter(self._tail))) in self._ended:
+            self._ended.remove(oldest)
+            self._tail_start += len(self._tail.pop(oldest))

@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
+from uuid import uuid4
 
 import numpy as np
 
@@ -84,7 +85,7 @@ class Detector:
             time_s = self._pushed / self.frame_rate
         self._pushing = self._pushing or (
             Clock(_PUSHED, None, self.frame_rate),
-            self._stream(_PUSHED, reads_ahead=False),
+            self._stream(_PUSHED, is_live=True),
         )
         clock, stream = self._pushing
         self._pushed += 1
@@ -106,10 +107,10 @@ class Detector:
 
     def events(self, source: Location) -> Iterator[Event]:
         """Yield each event of a source as it begins. It goes on growing until its ``is_over``."""
-        last = None
+        known: tuple[Event, ...] = ()
         for result in self.score(source):
-            if result.event and result.event is not last:
-                yield (last := result.event)
+            yield from (event for event in result.events if event not in known)
+            known = result.events
 
     def open(self, source: Location) -> Source:
         """Open a source with this detector's options."""
@@ -120,10 +121,13 @@ class Detector:
     def follow(self, source: Source) -> Generator[tuple[Frame, Result | None], None, None]:
         """Yield every frame of an opened source, with its result if it has one, until the source ends or is lost."""
         frames = clocked_frames(source, self.frame_rate, allow_slower=self.options.allow_slower)
-        return self._stream(source.name, reads_ahead=not source.is_live).follow(frames)  # an alarm must not wait
+        return self._stream(source.name, is_live=source.is_live).follow(frames)
 
-    def _stream(self, name: str, *, reads_ahead: bool) -> Stream:
-        return Stream(name, self._backend, self._scene, self.options, reads_ahead=reads_ahead)
+    def _stream(self, name: str, *, is_live: bool) -> Stream:
+        # A live source's alarms must not wait for later frames.
+        return Stream(
+            uuid4().hex if is_live else name, self._backend, self._scene, self.options, reads_ahead=not is_live
+        )
 
 
 def check_not_lost(source: Source) -> None:

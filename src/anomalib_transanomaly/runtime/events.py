@@ -1,56 +1,73 @@
-"""From frame scores to the intervals that a person would call one event."""
+"""From one stream's results and pictures to the intervals that a person would call one event."""
 
-from collections import deque
+import hashlib
+from itertools import count
 
-from anomalib_transanomaly.settings import CLIP_LENGTH
+from anomalib_transanomaly.scene import Scene
+from anomalib_transanomaly.scene.looks import LOOK_S, look_at
+from anomalib_transanomaly.settings import ASSUMED_RATE
+from anomalib_transanomaly.video import Image
 
+from .camera_events import CameraEvents
+from .motion_events import MotionEvents
+from .options import Options
 from .result import Event, Result
-
-MIN_FRAMES = CLIP_LENGTH + 1  # one bad frame spoils five scores, its own and the four predicted from it
-MAX_GAP_S = 1.0
-_ASSUMED_RATE = 10  # for frames that have no times, and a model that has no rate
+from .still_events import StillEvents
 
 
-class EventBuilder:
-    """Opens an event once ``min_frames`` of the last ``2 * min_frames`` frames alarm; closes it after a quiet gap.
+class Events:
+    """Keeps one stream's events of every kind.
 
-    Attributes:
-        current: The event in progress.
+    Args:
+        stream_id: What sets its events' ids apart from any other stream's.
+        scene: What to judge against.
+        options: The rules.
     """
 
-    def __init__(self, min_frames: int = MIN_FRAMES, max_gap_s: float = MAX_GAP_S, rate: float | None = None) -> None:
-        self.current: Event | None = None
-        self._min_frames = min_frames
-        self._max_gap_s = max_gap_s
-        self._rate = rate
-        self._recent: deque[Result | None] = deque(maxlen=2 * min_frames)
-        self._quiet_frames = 0
+    def __init__(self, stream_id: str, scene: Scene, options: Options) -> None:
+        rate, routine = scene.frame_rate or ASSUMED_RATE, scene.routine
+        margin_db = routine.motion.bar_db(options.false_events_per_hour) - scene.thresholds[0] if routine else 0
+        self._motion = MotionEvents(options.min_event_frames, options.max_event_gap_s, rate, max(0, margin_db))
+        self._camera = routine and CameraEvents(routine.view)
+        self._still = routine and StillEvents(routine.background, options.false_events_per_hour, scene.ignored)
+        self._ids = (hashlib.sha256(ascii((stream_id, number)).encode()).hexdigest()[:16] for number in count())
+        self._interval_s = self._until_look_s = 1 / rate
+        self._last_s: float | None = None
+        self._open: tuple[Event, ...] = ()
 
-    def add(self, result: Result) -> Event | None:
-        """Take the next scored frame and return the event in progress."""
-        # Below about five frames a second, one quiet frame would already be the whole gap.
-        if self.current and self._quiet_frames >= CLIP_LENGTH and self._quiet_s(self.current, result) > self._max_gap_s:
-            self.close()
-        self._quiet_frames = 0 if result.is_anomalous else self._quiet_frames + 1
-        self._recent.append(result if result.is_anomalous else None)
-        if result.is_anomalous:
-            alarms = [result] if self.current else [alarm for alarm in self._recent if alarm]
-            if not self.current and len(alarms) >= self._min_frames:
-                self.current = Event(alarms[0].frame, result.frame, alarms[0].time_s, result.time_s, result)
-            if event := self.current:
-                event.end_frame, event.end_s = result.frame, result.time_s
-                event.peak = max(event.peak, *alarms, key=lambda alarm: alarm.score)
-        return self.current
+    def add(self, result: Result, image: Image) -> tuple[Event, ...]:
+        """Take the next scored frame and return the events in progress, the oldest first."""
+        camera, still = self._camera, self._still
+        if camera and still and self._is_time_to_look(result.time_s):
+            camera.add(result, look := look_at(image))
+            still.add(result, None if camera.is_suspect else look)
+        if camera and camera.current:
+            camera.current.extend_to(result)
+            self._motion.close()
+        else:
+            # What a broken picture shows is no motion, and nor is what a thing that stays does at its place.
+            self._motion.add(result, lambda: bool(camera and camera.is_suspect) or bool(still and still.holds(result)))
+        current = [*(still.current if still else ()), camera and camera.current, self._motion.current]
+        new = [event for event in current if event and event not in self._open]
+        for event in new:
+            event.id = next(self._ids)
+        self._open = (*(event for event in self._open if not event.is_over), *new)
+        return self._open
+
+    def interrupt(self) -> None:
+        """Note a gap. It ends a motion event, while what stood there before may well still stand there."""
+        self._motion.close()
 
     def close(self) -> None:
-        """End the event in progress, and forget the frames before now."""
-        if self.current:
-            self.current.is_over = True
-        self.current = None
-        self._recent.clear()
+        """End every event in progress."""
+        for event in self._open:
+            event.is_over = True
 
-    def _quiet_s(self, event: Event, result: Result) -> float:
-        if result.time_s is None or event.end_s is None:
-            return (result.frame - event.end_frame) / (self._rate or _ASSUMED_RATE)
-        # Stamps can stall. Scored frames never come twice as fast as the model's rate.
-        return max(result.time_s - event.end_s, self._quiet_frames / (2 * self._rate) if self._rate else 0)
+    def _is_time_to_look(self, time_s: float | None) -> bool:
+        elapsed_s = self._interval_s if time_s is None or self._last_s is None else time_s - self._last_s
+        self._last_s = time_s
+        self._until_look_s -= elapsed_s if elapsed_s > 0 else self._interval_s  # stamps can stall
+        if self._until_look_s > self._interval_s / 2:
+            return False
+        self._until_look_s = max(self._until_look_s, -self._interval_s) + LOOK_S
+        return True

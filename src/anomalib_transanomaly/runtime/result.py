@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
+from typing import Literal, Self, cast
 
 import cv2
 import numpy as np
@@ -11,6 +11,7 @@ from anomalib_transanomaly.scene import Floats
 
 Box = tuple[int, int, int, int]
 """``x1, y1, x2, y2`` in the source's pixels."""
+Kind = Literal["motion", "still", "camera"]
 
 _NEAR_PEAK = 0.9
 
@@ -27,7 +28,7 @@ class Result:
         threshold: The score above which this detector alarms.
         size: The source's width and height.
         small_map: The anomaly map at the model's frame size.
-        event: The event in progress, if there is one.
+        events: Those in progress, the oldest first.
     """
 
     frame: int
@@ -37,7 +38,12 @@ class Result:
     threshold: float
     size: tuple[int, int]
     small_map: Floats = field(repr=False)
-    event: "Event | None" = field(default=None, repr=False)
+    events: "tuple[Event, ...]" = field(default=(), repr=False)
+
+    @property
+    def event(self) -> "Event | None":
+        """The oldest event in progress, if there is one."""
+        return self.events[0] if self.events else None
 
     @property
     def is_anomalous(self) -> bool:
@@ -57,29 +63,52 @@ class Result:
         # A frame can alarm as a whole with no single place over the threshold.
         flagged = self.small_map >= min(self.threshold, _NEAR_PEAK * self.small_map.max())
         count, regions, stats, _ = cv2.connectedComponentsWithStats(flagged.view(np.uint8))
-        scale = np.tile(np.divide(self.size, self.small_map.shape[::-1]), 2)
         worst_first = sorted(range(1, count), key=lambda region: -self.small_map[regions == region].max())
-        corners = ((x, y, x + width, y + height) for x, y, width, height, _ in stats[worst_first])
-        return [cast("Box", tuple(round(value) for value in np.multiply(box, scale).tolist())) for box in corners]
+        return [scaled_box(stats[region], len(self.small_map), self.size) for region in worst_first]
+
+
+def scaled_box(stats: np.ndarray, side: int, size: tuple[int, int]) -> Box:
+    """Turn OpenCV's statistics of a region of a square map into a box in the source's pixels."""
+    x, y, width, height = stats[:4]
+    corners = np.multiply((x, y, x + width, y + height), np.tile(size, 2) / side)
+    return cast("Box", tuple(round(value) for value in corners.tolist()))
 
 
 @dataclass(eq=False)
 class Event:
-    """An interval of alarms, from its first alarming frame to its last. It grows until ``is_over``."""
+    """One incident, from its first frame to its last. It grows until ``is_over``.
+
+    Attributes:
+        kind: Something moved in an unusual way, something has stayed, or the picture cannot be trusted.
+        peak: The result of the frame that shows it best.
+        peak_score: Its highest score: over 0.5, and 1 for a ``camera`` event.
+        box: Where it is.
+        reason: What is wrong with the camera.
+        id: The same file gives the same ones, and a live source never repeats one.
+    """
 
     start_frame: int
     end_frame: int
     start_s: float | None
     end_s: float | None
+    kind: Kind
     peak: Result = field(repr=False)
+    peak_score: float
+    box: Box
+    reason: str | None = None
+    id: str = ""
     is_over: bool = False
 
-    @property
-    def peak_score(self) -> float:
-        """The highest score in it."""
-        return self.peak.score
+    @classmethod
+    def since(cls, first: Result, kind: Kind, peak: Result, score: float, box: Box) -> Self:
+        """Return an event that began with an earlier frame."""
+        return cls(first.frame, peak.frame, first.time_s, peak.time_s, kind, peak, score, box)
 
     @property
-    def box(self) -> Box:
-        """The worst region of the worst frame."""
-        return self.peak.boxes[0]
+    def label(self) -> str:
+        """Its kind, with any reason."""
+        return f"{self.kind} ({self.reason})" if self.reason else self.kind
+
+    def extend_to(self, result: Result) -> None:
+        """Take in a later frame."""
+        self.end_frame, self.end_s = result.frame, result.time_s

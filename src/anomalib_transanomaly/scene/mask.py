@@ -7,7 +7,7 @@ import PIL.Image
 
 from anomalib_transanomaly.errors import UsageError
 
-from .scene import Floats
+from .arrays import Floats
 
 _BLACK = 16  # JPEG leaves this much in a black area
 

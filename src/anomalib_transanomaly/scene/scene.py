@@ -1,15 +1,16 @@
 """Everything that scoring knows of one camera."""
 
-from dataclasses import dataclass, field
+import base64
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from .arrays import Floats, packed, unpacked
+from .routine import Routine
 from .thresholds import alarm_threshold
-
-Floats = NDArray[np.float32]
 
 THRESHOLDS = "thresholds"
 IGNORED = "ignored"
@@ -22,6 +23,11 @@ def usual_input(cue: str) -> str:
     return f"usual_{cue}"
 
 
+def level_name(cue: str) -> str:
+    """Return the name of a cue's map, before it is divided by its usual level."""
+    return f"level_{cue}"
+
+
 @dataclass(frozen=True, eq=False)
 class Scene:
     """What was learnt from a camera's normal video, besides the weights.
@@ -29,10 +35,11 @@ class Scene:
     Attributes:
         frame_rate: The rate that the model learnt; None if its video had none.
         false_alarm_rate: The share of normal frames that may alarm.
-        normal_scores: (2, N): the raw score of each held-out normal frame, and the peak of its raw map.
+        normal_scores: (2, N): the raw score of each of some new normal frames, and the peak of its raw map.
         db_per_doubling: How much high normal scores rise when frames are twice as far apart.
         usual: By cue, its usual level in each window.
         ignored: The cells of the picture that raise no alarm, as 1, if the model can take a mask.
+        packed_routine: The ``routine`` as bytes; empty in a model of format 1.
     """
 
     frame_rate: float | None
@@ -41,6 +48,16 @@ class Scene:
     db_per_doubling: float
     usual: dict[str, Floats] = field(default_factory=dict)
     ignored: Floats | None = None
+    packed_routine: bytes = field(default=b"", repr=False)
+
+    @cached_property
+    def routine(self) -> Routine | None:
+        """What events are judged against."""
+        return unpacked(Routine, self.packed_routine) if self.packed_routine else None
+
+    def with_routine(self, routine: Routine) -> Self:
+        """Return a copy that has this routine."""
+        return replace(self, packed_routine=packed(routine))
 
     @cached_property
     def thresholds(self) -> Floats:
@@ -68,6 +85,7 @@ class Scene:
             "db_per_doubling": self.db_per_doubling,
             "usual": {cue: level.tolist() for cue, level in self.usual.items()},
             "ignored": None if self.ignored is None else self.ignored.astype(int).tolist(),
+            "routine": base64.b64encode(self.packed_routine).decode(),
         }
 
     @classmethod
@@ -78,4 +96,5 @@ class Scene:
             "usual": {cue: np.array(level, np.float32) for cue, level in plain["usual"].items()},
             "ignored": None if plain["ignored"] is None else np.array(plain["ignored"], np.float32),
         }
-        return cls(**plain | arrays)
+        numbers = {name: plain[name] for name in ("frame_rate", "false_alarm_rate", "db_per_doubling")}
+        return cls(**numbers, **arrays, packed_routine=base64.b64decode(plain["routine"]))

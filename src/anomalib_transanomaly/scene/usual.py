@@ -1,32 +1,36 @@
 """Learning a cue's usual level at each place."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
-from .scene import Floats
-
-_EMPHASIS = 4  # a window counts by this power of its level
-_SPREAD_CELLS = 3.0
-_FAR_WEIGHT = 3e-4
+from .arrays import Floats
 
 
+@dataclass
 class UsualLevel:
     """The level that a cue reaches at each place when something is happening there.
 
     Unlike an average, it follows perspective but not how busy the place is. Places where nothing happened take after
-    their surroundings.
+    their surroundings. ``Cue`` describes the three settings.
     """
 
-    def __init__(self) -> None:
-        self._sums: np.ndarray = np.zeros(())
+    emphasis: int = 4
+    spread: float = 3.0
+    far_weight: float = 3e-4
+    sums: np.ndarray = field(default_factory=lambda: np.zeros(()))
 
     def add(self, levels: Floats) -> None:
-        """Count the maps (N, 1, h, w) of some normal frames."""
-        weights = levels.astype(np.float64) ** _EMPHASIS + 1e-30
-        self._sums = self._sums + np.stack([weights * levels, weights]).sum(axis=1, keepdims=True)
+        """Count the maps (N, C, h, w) of some normal frames."""
+        weights = np.ones_like(levels)
+        for _ in range(self.emphasis):  # many times faster than a power
+            weights *= levels
+        sums = [each.sum(axis=0, keepdims=True) for each in (weights * levels, weights)]
+        self.sums = self.sums + np.array(sums, np.float64)
 
     def result(self, least: float) -> Floats:
-        """Return the usual levels (1, 1, h, w), none of them under ``least``."""
-        cells = np.arange(self._sums.shape[-1])
-        blur = np.exp(-(((cells[:, None] - cells) / _SPREAD_CELLS) ** 2) / 2) + _FAR_WEIGHT
-        weighted, weights = blur @ self._sums @ blur
-        return np.maximum(weighted / weights, least).astype(np.float32)
+        """Return the usual levels (1, C, h, w), none of them under ``least``."""
+        cells = np.arange(self.sums.shape[-1])
+        blur = np.exp(-(((cells[:, None] - cells) / self.spread) ** 2) / 2) + self.far_weight
+        weighted, weights = blur @ self.sums @ blur
+        return np.maximum(weighted / (weights + 1e-30), least).astype(np.float32)

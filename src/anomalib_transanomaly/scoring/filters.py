@@ -58,16 +58,26 @@ class _Gain:
 
 _Step = Mean | Upsample | _Slope | _Gain
 _DOWN, _ACROSS = 2, 3
+_BLOCKS = 8
+_MOST_SUMMED_ROWS = 4
 
 
 def filtered(maps: Tensor, *steps: Mean | Upsample) -> Tensor:
     """Apply steps to maps (N, C, size, size), along both axes."""
     match steps:
-        case (Mean(side, stride, 0),) if side == stride > 1 and int(maps.shape[_DOWN]) % side == 0:
+        case (Mean(side, stride, 0),) if 1 < side == stride <= _MOST_SUMMED_ROWS and int(maps.shape[_DOWN]) % side == 0:
             # Summing neighbouring rows costs far less than a matrix product, and leaves that fewer rows.
             first, *others = (maps[:, :, offset::side] for offset in range(side))
             return _along(sum(others, first), (*steps, _Gain(1 / side)), _ACROSS)
     return _along(_along(maps, steps, _ACROSS), steps, _DOWN)
+
+
+def block_median(maps: Tensor) -> Tensor:
+    """Return what most of each map (N, C, size, size) holds: the median of 8 x 8 blocks' means, as (N, C, 1, 1)."""
+    if (side := int(maps.shape[_DOWN]) // _BLOCKS) > 1:
+        maps = filtered(maps, Mean(side, side))
+    upper_half = maps.flatten(2).topk(max(1, int(maps.shape[_DOWN]) ** 2 // 2)).values
+    return upper_half[..., -1:, None]
 
 
 def slopes(maps: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Optical flow between two frames. It has no weights."""
+"""Optical flow between two frames, by Lucas-Kanade. It has no weights."""
 
 from functools import cache
 
@@ -8,26 +8,72 @@ from torch import Tensor, nn
 
 from anomalib_transanomaly.torch_model import channel_mean
 
-from .filters import Mean, Upsample, filtered, slopes
+from .filters import Mean, Upsample, block_median, filtered, slopes
 
 _WINDOW = Mean(5, padding=2)
 _HALVE = Mean(2, stride=2)
-_DAMPING = 2e-4  # pulls flat and noisy areas to no motion
+_PLAIN_DAMPING = 2e-4  # pulls flat and noisy areas to no motion
+_LEAST_DAMPING, _DAMPING_PER_NOISE = 5e-5, 0.3
+_SHAKE_DAMPING = 1e-5
+_LIGHT_PIXELS = 16  # at half size: a change of light is wider than this, and most objects are not
+_BLACK = -1.1  # a little under the darkest value, so that ratios of dark areas stay near 1
 
 
 def optical_flow(before: Tensor, after: Tensor) -> Tensor:
     """Return the motion (N, 2, H / 4, W / 4), in pixels, between frames (N, C, H, W) in [-1, 1].
 
-    It is Lucas-Kanade at a quarter of the frame's size, refined at half. Coarser levels alias on small walkers.
+    It is solved at a quarter of the frame's size and refined at half. Coarser levels alias on small walkers.
     """
     before, after = (filtered(channel_mean(frames), _HALVE) for frames in (before, after))
+
+    def solve(before: Tensor, after: Tensor, applied: Tensor | None = None) -> Tensor:
+        return _solve(filtered(_products(before, after, applied), _WINDOW), _PLAIN_DAMPING)
+
+    flow = filtered(2 * solve(filtered(before, _HALVE), filtered(after, _HALVE)), Upsample(int(before.shape[-1])))
+    return filtered(2 * solve(_moved(before, flow), after, flow), _HALVE)
+
+
+def steady_flow(before: Tensor, after: Tensor) -> Tensor:
+    """Return ``optical_flow`` without what the camera's shake, a change of light or noise would add to it."""
+    halves = _equally_lit(*(filtered(channel_mean(frames), _HALVE) for frames in (before, after)))
+    quarters = [filtered(each, _HALVE) for each in halves]
+    # Each pass of Lucas-Kanade gets only part of a large shift, and the coarsest has the longest reach.
+    shake = 2 * _shake(*(filtered(each, _HALVE) for each in quarters))
+    for _ in range(2):
+        shake = shake + _shake(_moved(quarters[0], shake), quarters[1])
+
+    before, after = _moved(quarters[0], shake), quarters[1]
+    coarse = _solve(filtered(_products(before, after), _WINDOW), _damping(before, after))
+    flow = filtered(2 * coarse, Upsample(int(halves[0].shape[-1])))
+    before, after = _moved(halves[0], flow + 2 * shake), halves[1]
+    sums = filtered(filtered(_products(before, after, flow), _HALVE), Mean(3, padding=1))
+    return 2 * _solve(sums, _damping(before, after))
+
+
+def _equally_lit(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+    """Take each place's light out of both frames, and give the first the contrast of the second."""
     size = int(before.shape[-1])
-    coarse = _solve(filtered(before, _HALVE), filtered(after, _HALVE))
-    flow = filtered(2 * coarse, Upsample(size))
+    side = min(_LIGHT_PIXELS, size)
+    light_before, light_after = (filtered(filtered(each, Mean(side, side)), Upsample(size)) for each in (before, after))
+    return (before - light_before) * ((light_after - _BLACK) / (light_before - _BLACK)), after - light_after
+
+
+def _shake(before: Tensor, after: Tensor) -> Tensor:
+    """Return the shift (N, 2, 1, 1) that most of the picture shares."""
+    side = max(1, int(before.shape[-1]) // 8)
+    return block_median(_solve(filtered(_products(before, after), Mean(side, side)), _SHAKE_DAMPING))
+
+
+def _damping(moved: Tensor, after: Tensor) -> Tensor:
+    """Follow the noise, which is what motion leaves unexplained in most of the picture."""
+    return _LEAST_DAMPING + _DAMPING_PER_NOISE * block_median((after - moved).square())
+
+
+def _moved(pictures: Tensor, flow: Tensor) -> Tensor:
+    size = int(pictures.shape[-1])
     # OpenVINO would rewrite a subtraction into bfloat16, which rounds positions to a quarter of a pixel.
     source = _pixel_centres(size, flow.device) + flow.permute(0, 2, 3, 1) * (-2 / size)
-    moved = nn.functional.grid_sample(before, source, padding_mode="border", align_corners=False)
-    return filtered(2 * _solve(moved, after, flow), _HALVE)
+    return nn.functional.grid_sample(pictures, source, padding_mode="border", align_corners=False)
 
 
 @cache
@@ -37,12 +83,17 @@ def _pixel_centres(size: int, device: torch.device) -> Tensor:
         return torch.from_numpy(np.stack(np.meshgrid(centres, centres), axis=-1)[None]).to(device)
 
 
-def _solve(before: Tensor, after: Tensor, applied: Tensor | None = None) -> Tensor:
-    """Return the least-squares motion of each window, counting the motion already ``applied`` to ``before``."""
+def _products(before: Tensor, after: Tensor, applied: Tensor | None = None) -> Tensor:
+    """Return each pixel's five terms of the least squares, counting the motion already ``applied`` to ``before``."""
     dx, dy = slopes((before + after) / 2)
     dt = after - before
     if applied is not None:
         dt = dt - dx * applied[:, :1] - dy * applied[:, 1:]
-    xx, xy, yy, xt, yt = (filtered(product, _WINDOW) for product in (dx * dx, dx * dy, dy * dy, dx * dt, dy * dt))
-    xx, yy = xx + _DAMPING, yy + _DAMPING
+    return torch.cat([dx * dx, dx * dy, dy * dy, dx * dt, dy * dt], dim=1)
+
+
+def _solve(means: Tensor, damping: Tensor | float) -> Tensor:
+    """Return the motion of each window, given its means of ``_products``."""
+    xx, xy, yy, xt, yt = means.split(1, dim=1)
+    xx, yy = xx + damping, yy + damping
     return torch.cat([xy * yt - yy * xt, xy * xt - xx * yt], dim=1) / (xx * yy - xy * xy)

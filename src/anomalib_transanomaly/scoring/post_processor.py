@@ -3,10 +3,11 @@
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from anomalib_transanomaly.scene import PROPORTIONAL_DB, Floats, Scene
+from anomalib_transanomaly.scene import PROPORTIONAL_DB, Floats, Scene, squash
 from anomalib_transanomaly.settings import CUSTOM_SCORING
 from anomalib_transanomaly.torch_model import decibels, psnr
 
@@ -16,7 +17,6 @@ from .cues.error import local_error
 from .filters import Mean, Upsample, filtered
 from .parts import Part
 
-_SCALE_DB = 3.0  # this far above the threshold scores 0.75
 _IGNORED_DB = 1000.0
 
 
@@ -38,11 +38,6 @@ class Scores(NamedTuple):
     raw_peak: Tensor
 
 
-def _squash(excess_db: Tensor) -> Tensor:
-    """Map to (0, 1), so slowly that float32 makes no ties, as a clamp or a sigmoid would."""
-    return 0.5 + 0.5 * excess_db / (_SCALE_DB + excess_db.abs())
-
-
 class CalibratedPostProcessor(Part):
     """Scores frames against a threshold taken from normal video. Raw scores are in dB, and higher is worse.
 
@@ -53,6 +48,7 @@ class CalibratedPostProcessor(Part):
         normal_scores: See ``Scene``, which these buffers keep in a checkpoint.
         db_per_doubling: Likewise.
         thresholds: Likewise.
+        routine: Likewise, as bytes. A model of format 1 has none.
         calibrated_at: The training step of the weights that gave them; -1 before calibration.
     """
 
@@ -60,6 +56,7 @@ class CalibratedPostProcessor(Part):
     normal_scores: Tensor
     db_per_doubling: Tensor
     thresholds: Tensor
+    routine: Tensor
     calibrated_at: Tensor
 
     def __init__(self, false_alarm_rate: float = 0.01) -> None:
@@ -69,6 +66,7 @@ class CalibratedPostProcessor(Part):
         self.register_buffer("normal_scores", torch.empty(2, 0))
         self.register_buffer("db_per_doubling", torch.tensor(PROPORTIONAL_DB))
         self.register_buffer("thresholds", torch.full((2,), -30.0))
+        self.register_buffer("routine", torch.empty(0, dtype=torch.uint8))
         self.register_buffer("calibrated_at", torch.tensor(-1))
         self.register_load_state_dict_post_hook(_follow_false_alarm_rate)
 
@@ -103,9 +101,9 @@ class CalibratedPostProcessor(Part):
         raw_score = self.raw_score(error, raw_map)
         margin = (size - CELL * windows) // 2  # no window is centred there
         return Scores(
-            score=_squash(raw_score - thresholds[0]),
+            score=squash(raw_score - thresholds[0]),
             psnr=psnr(comparison.error),
-            anomaly_map=filtered(_squash(raw_map - thresholds[1].reshape(-1, 1, 1, 1)), Upsample(size, margin)),
+            anomaly_map=filtered(squash(raw_map - thresholds[1].reshape(-1, 1, 1, 1)), Upsample(size, margin)),
             raw_score=raw_score,
             raw_peak=raw_map.amax(dim=(1, 2, 3)),
         )
@@ -123,7 +121,17 @@ class CalibratedPostProcessor(Part):
             db_per_doubling=self.db_per_doubling.item(),
             usual={cue.name: cue.usual.numpy(force=True) for cue in self.all_cues() if cue.least_usual},
             ignored=ignored,
+            packed_routine=self.routine.numpy(force=True).tobytes(),
         )
+
+    def adopt(self, scene: Scene) -> None:
+        """Keep what a scene has learnt."""
+        for cue in self.all_cues():
+            if cue.name in scene.usual:
+                cue.usual = cue.usual.new_tensor(scene.usual[cue.name])
+        self.db_per_doubling = self.db_per_doubling.new_tensor(scene.db_per_doubling)
+        self.routine = self.routine.new_tensor(np.frombuffer(scene.packed_routine, np.uint8))
+        self.calibrate(torch.tensor(scene.normal_scores))
 
     def calibrate(self, normal_scores: Tensor) -> None:
         """Set the thresholds from held-out normal frames' raw scores and raw peaks, (2, N)."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from anomalib_transanomaly.networks import Generator, State, full_precision
-from anomalib_transanomaly.scene import IGNORED, THRESHOLDS, usual_input
+from anomalib_transanomaly.scene import IGNORED, THRESHOLDS, level_name, usual_input
 from anomalib_transanomaly.settings import CLIP_LENGTH, CONTEXT
 from anomalib_transanomaly.torch_model import squared_error
 
@@ -45,9 +45,16 @@ def clip_values(clip: Sequence[State]) -> Values:
     return {f"{age}.{name}": part for age, state in enumerate(clip) for name, part in state.items()}
 
 
-def level_name(cue: str) -> str:
-    """Return the name of a cue's map, before it is divided by its usual level."""
-    return f"level_{cue}"
+def relative_levels(post_processor: CalibratedPostProcessor, values: Values) -> Values:
+    """Return each cue's map by its name, an amount's over its usual level."""
+    cues = {}
+    for cue in post_processor.all_cues():
+        if (level := values.get(level_name(cue.name))) is None:
+            continue
+        if cue.least_usual:
+            level = level / values[usual_input(cue.name)]
+        cues[cue.name] = level.amax(dim=1, keepdim=True) if level.shape[1] > 1 else level
+    return cues
 
 
 def encoding_stages(generator: Generator, post_processor: CalibratedPostProcessor) -> list[Stage]:
@@ -102,8 +109,5 @@ def _measure_cue(cue: Cue, values: Values) -> Values:
 
 
 def _score(post_processor: CalibratedPostProcessor, values: Values) -> Values:
-    cues = {}
-    for cue in post_processor.all_cues():
-        if (level := values.get(level_name(cue.name))) is not None:
-            cues[cue.name] = level / values[usual_input(cue.name)] if cue.least_usual else level
+    cues = relative_levels(post_processor, values)
     return post_processor(_comparison(values)._replace(cues=cues), values[THRESHOLDS], values.get(IGNORED))._asdict()

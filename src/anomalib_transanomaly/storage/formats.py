@@ -39,6 +39,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any], name: object) -> None:
         for cue, usual in {"error": error, "speed": speed, "pace": error.new_ones(1, 1, 1, 1)}.items():
             state[f"post_processor.cues.{cue}.usual"] = usual
     state["post_processor.db_per_doubling"] = state["post_processor.thresholds"].new_tensor(db_per_doubling)
+    state["post_processor.routine"] = state["post_processor.thresholds"].new_empty(0).byte()
     preset = checkpoint.get("hyper_parameters", {}).pop("preset", None)
     metadata |= {"format_version": 2, "preset": preset, "post_processor": post_processor}
     metadata |= {"arguments": {}, "unsaved_arguments": []}
@@ -53,7 +54,7 @@ def upgrade_manifest(manifest: Any, outputs: Collection[str], name: object) -> d
     is_motion = manifest["normal_scores"][0] == manifest["normal_scores"][1]  # its score is its map's peak
     scene["db_per_doubling"] = _MOTION_DB_PER_DOUBLING if is_motion else _PSNR_DB_PER_DOUBLING
     state = sorted(output.removeprefix("encoding_") for output in outputs if output.startswith("encoding_"))
-    return {"format_version": 2, "scene": scene | {"usual": {}, "ignored": None}, "state": state}
+    return {"format_version": 2, "scene": scene | {"usual": {}, "ignored": None, "routine": ""}, "state": state}
 
 
 def _stock_part(kind: str) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class CalibratedModule(LightningModule):
             sample_length=settings.sample_length,
             batch_size=settings.batch_size,
             eval_batch_size=settings.eval_batch_size,
+            calibrates_on_all=bool(self.post_processor.all_cues()),
         )
 
     def normal_footage(self) -> NormalFootage | None:

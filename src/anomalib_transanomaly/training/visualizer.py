@@ -15,7 +15,6 @@ from lightning.pytorch import LightningModule, Trainer
 from anomalib_transanomaly.data import ClipBatch
 from anomalib_transanomaly.outputs.console import say
 from anomalib_transanomaly.outputs.tables import ScoreTable
-from anomalib_transanomaly.runtime.stream import warn_if_nearly_all
 from anomalib_transanomaly.storage.saving import claim_folder
 from anomalib_transanomaly.video import FileStems
 
@@ -104,8 +103,6 @@ class ClipVisualizer(Visualizer):
                     table.write_row(name, frame, time_s, results.rows[frame][:3] if frame in results.rows else None)
         stems = FileStems()
         for name, results in videos.items():
-            if stage == "predict":
-                warn_if_nearly_all(name, sum(row.is_anomalous for row in results.rows.values()), len(results.rows))
             if results.worst:
                 _draw(name, results, folder, stems.take(name))
         say(f"Scores and pictures: {folder}")

@@ -87,13 +87,22 @@ class Decoder:
         """Return the timestamp of the first picture that decodes, in seconds."""
         return self._stamp(next(self._pictures(packets), None))
 
-    def frames(self, packets: Iterable[av.Packet | None], first_s: float = 0, skip_to_s: float = 0) -> Iterator[Frame]:
-        """Yield the frames from ``skip_to_s`` on, given that the first picture is shown at ``first_s``."""
+    def first_frame(self, packets: Iterable[av.Packet | None]) -> Frame | None:
+        """Return the first picture that decodes, with its own timestamp for a time."""
+        picture = next(self._pictures(packets), None)
+        return picture and Frame(0, self._stamp(picture), self._as_shown(picture))
+
+    def frames(
+        self, packets: Iterable[av.Packet | None], first_s: float = 0, skip_to_s: float = 0, every_s: float = 0
+    ) -> Iterator[Frame]:
+        """Yield frames from ``skip_to_s`` on, ``every_s`` apart, given that the first is shown at ``first_s``."""
         timeline = Timeline(self._interval_s, first_s)
         for index, picture in enumerate(self._pictures(packets)):
             time_s, restarted = timeline.advance(self._stamp(picture))
             if time_s < skip_to_s:
                 continue
+            if every_s:
+                skip_to_s = time_s + every_s - self._interval_s / 2
             if picture is None or picture.is_corrupt:
                 yield Frame(index, time_s, None, damage="its data is corrupt")
                 continue

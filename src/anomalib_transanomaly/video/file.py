@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _PROBED_FRAMES = 200
 _ALWAYS_INDEXED_BYTES = 8 * 2**20  # reading through this much takes milliseconds
+_PIXELS_A_SECOND, _OVERHEAD_PIXELS = 1e9, 40_000  # of H.264 on one core
 _THREADED_PIXELS = 640 * 480  # on smaller frames, decoding threads cost more than they save
 
 
@@ -60,6 +61,7 @@ class FileVideo:
             self._tick_s = float(stream.time_base) if measured and stream.time_base else None
             self._duration_s = _stated_duration_s(container, stream)
             self._stated_frames = stream.frames
+            self._pixels = stream.codec_context.width * stream.codec_context.height
         self._interval_s = 1 / (self.rate or 1)
         if not self.rate:
             logger.warning("%s: has no usable timestamps, so it is taken to have the model's frame rate", name)
@@ -106,6 +108,26 @@ class FileVideo:
                 index += 1
         if index == 0:
             raise VideoError(f"{self.name}: holds no frame that can be decoded")
+
+    def glimpses(self, every_s: float, rate: float, *, by_seeking: bool = False) -> Iterator[Frame]:
+        """Yield a frame about every so many seconds, as far as the file can be read."""
+        interval_s = 1 / (self.rate or rate)
+        container, stream = self._open()
+        with container, suppress(VideoError, av.FFmpegError):  # reading the frames will report it
+            decoder = Decoder(stream, self.name, interval_s, self._tick_s)
+            if not (by_seeking and self._tick_s and self._duration_s):
+                yield from decoder.frames(self._packets(container, stream), every_s=every_s)
+                return
+            origin_s, last_s = decoder.first_stamp(self._packets(container, stream)) or 0, -np.inf
+            for target_s in np.arange(0, self._duration_s, every_s):
+                container.seek(int((origin_s + target_s) * av.time_base))
+                frame = decoder.first_frame(self._packets(container, stream))
+                if frame and (time_s := (frame.time_s or 0) - origin_s) > last_s:
+                    yield replace(frame, index=round(time_s / interval_s), time_s=(last_s := time_s))
+
+    def frame_cost(self) -> float:
+        """Return roughly the seconds that a frame takes to decode."""
+        return (self._pixels + _OVERHEAD_PIXELS) / _PIXELS_A_SECOND
 
     @cached_property
     def _trusts_header(self) -> bool:

@@ -26,6 +26,7 @@ _LEFTOVER = re.compile(
     re.IGNORECASE,
 )
 _NAMED = 5
+_FRAME_COST_S = 5e-4
 _NATURAL = natsort_keygen(alg=ns.IGNORECASE)
 
 
@@ -100,6 +101,15 @@ class FolderVideo:
     def frames(self, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         """Yield the frames from ``start`` up to ``stop``."""
         return map(self._frame, range(len(self._file_names))[start:stop])
+
+    def glimpses(self, every_s: float, rate: float, *, by_seeking: bool = False) -> Iterator[Frame]:  # noqa: ARG002
+        """Yield a frame every so many seconds."""
+        step = max(1, round(every_s * (self.rate or rate)))
+        return map(self._frame, range(0, len(self._file_names), step))
+
+    def frame_cost(self) -> float:
+        """Return a small cost, since only the images that are wanted are read."""
+        return _FRAME_COST_S
 
     def _frame(self, index: int, **options: bool) -> Frame:
         path = self.path / self._file_names[index]

@@ -80,6 +80,15 @@ class Video(Source, Protocol):
     def frames(self, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         """Yield the frames in a range. Numbers are exact when reading from the start, and estimates otherwise."""
 
+    def glimpses(self, every_s: float, rate: float, *, by_seeking: bool = False) -> Iterator[Frame]:
+        """Yield a frame about every so many seconds, with an estimated number. ``rate`` serves a video that has none.
+
+        ``by_seeking`` takes the nearest key frames, which saves decoding those in between.
+        """
+
+    def frame_cost(self) -> float:
+        """Return roughly the seconds that it takes to pass over a frame, from its size alone."""
+
     def count_frames(self) -> int:
         """Return the number of frames without relying on a header."""
 

@@ -8,9 +8,14 @@ from anomalib_transanomaly.scoring.filters import Mean, filtered
 from .base import Cue
 
 
+def cell_errors(comparison: Comparison) -> Tensor:
+    """Return each cell's RMS error."""
+    return filtered(comparison.error, Mean(CELL, CELL)).sqrt()
+
+
 def local_error(comparison: Comparison) -> Tensor:
     """Average the cells' RMS errors over windows, so that a whole object outweighs a few bad pixels."""
-    return comparison.window_means(filtered(comparison.error, Mean(CELL, CELL)).sqrt())
+    return comparison.window_means(cell_errors(comparison))
 
 
 class ErrorCue(Cue):
@@ -19,6 +24,7 @@ class ErrorCue(Cue):
     name = "error"
     weight = 0.4
     least_usual = 1 / 255
+    fragile = True
 
     def forward(self, comparison: Comparison) -> Tensor:
         """Return the RMS error."""

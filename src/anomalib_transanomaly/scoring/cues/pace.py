@@ -14,6 +14,7 @@ class PaceCue(Cue):
 
     name = "pace"
     weight = 0.3  # dB for each logit
+    fragile = True
 
     def forward(self, comparison: Comparison) -> Tensor | None:
         """Return the logits, if the model has a pace head."""

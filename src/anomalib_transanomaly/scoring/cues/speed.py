@@ -11,7 +11,7 @@ from .base import Cue
 
 
 class SpeedCue(Cue):
-    """How fast each place moves, in pixels a frame."""
+    """How fast each place moves, in pixels a frame, whatever the direction or the cause."""
 
     name = "speed"
     least_usual = 0.05
@@ -22,9 +22,14 @@ class SpeedCue(Cue):
 
     def forward(self, comparison: Comparison) -> Tensor:
         """Return the speed in the slower half of the clip: a frame that the camera dropped speeds up only one."""
-        first, second, third, fourth = (state[self.name] for state in comparison.clip[1:])
-        halves = torch.cat([first + second, third + fourth], dim=1) / 2
-        # Averaging vectors before taking their length cancels swinging limbs and keeps travel.
-        x, y = filtered(halves, Mean(3, padding=1)).unflatten(1, (2, 2)).unbind(2)
+        x, y = half_clip_flows(comparison, self.name)
         earlier, later = comparison.window_means((x * x + y * y).sqrt()).split(1, dim=1)
         return torch.minimum(earlier, later)
+
+
+def half_clip_flows(comparison: Comparison, cue: str) -> tuple[Tensor, ...]:
+    """Return the flow across, and the flow down, in the clip's two halves: (B, 2, h, w) each."""
+    first, second, third, fourth = (state[cue] for state in comparison.clip[1:])
+    halves = torch.cat([first + second, third + fourth], dim=1) / 2
+    # Averaging vectors before taking their length cancels swinging limbs and keeps travel.
+    return filtered(halves, Mean(3, padding=1)).unflatten(1, (2, 2)).unbind(2)
