@@ -9,6 +9,8 @@ from .errors import UsageError
 CONTEXT = 4
 """The frames that a prediction is made from."""
 CLIP_LENGTH = CONTEXT + 1
+CELL = 4
+"""The pixels, at the model's frame size, between the windows of a cue's map."""
 ASSUMED_RATE = 10.0
 """The frames a second of video that has no rate, where a length of time is needed."""
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from anomalib_transanomaly.runtime.result import Result
-from anomalib_transanomaly.video import FileStems, Frame, Image, VideoWriter
+from anomalib_transanomaly.video import Frame, Image, VideoWriter
 
 from .drawing import annotate
 from .sink import Sink
@@ -23,15 +23,15 @@ class AnnotatedCopies(Sink):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._stems = FileStems()
         self._open_file = ExitStack()
         self.end_source()
 
     def add_frame(self, video: VideoSummary, frame: Frame, result: Result | None) -> None:
         """Write the frame, and any before it that had no picture."""
+        if video.annotated is None:
+            return
         if self._writer is None:
-            self._folder.mkdir(exist_ok=True)
-            path = self._folder / f"{self._stems.take(video.name)}.mp4"
+            (path := self._folder / video.annotated).parent.mkdir(exist_ok=True)
             self._writer = self._open_file.enter_context(
                 VideoWriter(path, video.rate or _FOLDER_RATE, survive_kill=True)
             )

@@ -1,4 +1,4 @@
-"""Heat maps and boxes over frames."""
+"""Pictures for people: heat maps and boxes over frames, smaller copies, JPEGs."""
 
 from typing import cast
 
@@ -12,6 +12,24 @@ _ALARM = (255, 48, 48)
 _QUIET = (255, 255, 255)
 _FADE_IN = 0.1  # heat starts to show this far below the threshold
 _MAX_OPACITY = 0.55
+
+
+def at_most(image: Image, side: int, *, even: bool = False) -> Image:
+    """Shrink a frame whose longer side is over ``side``. ``even`` sides are what a browser's H.264 needs."""
+    scale, unit = min(1, side / max(image.shape[:2])), 1 + even
+    height, width = (unit * max(1, round(length * scale / unit)) for length in image.shape[:2])
+    if (height, width) == image.shape[:2]:
+        return image
+    return cast(
+        "Image", cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR)
+    )
+
+
+def jpeg(image: Image, quality: int = 75) -> bytes:
+    """Encode a frame."""
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[
+        1
+    ].tobytes()
 
 
 def annotate(image: Image, result: Result) -> Image:

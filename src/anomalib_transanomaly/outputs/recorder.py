@@ -1,29 +1,35 @@
-"""Handing everything that ``transanomaly score`` finds to the sinks of one folder."""
+"""The output folder of ``transanomaly score``."""
 
-import logging
-import os
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 from pathlib import Path
-from typing import Self
-from weakref import WeakKeyDictionary
-
-from filelock import FileLock, Timeout
+from typing import Any, NamedTuple, Self
 
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.runtime.result import Event, Result
-from anomalib_transanomaly.video import Frame, Image
+from anomalib_transanomaly.runtime.result import Result
+from anomalib_transanomaly.storage.saving import locked
+from anomalib_transanomaly.video import Frame
 
 from .annotated import AnnotatedCopies
+from .pages import REPORT
+from .progress import Entry, Progress, stamp_of
 from .report import Report
-from .sink import Sink
-from .summary import VideoSummary, spelled_time
+from .sink import Sink, feed
+from .summary import VideoSummary
 from .tables import EventTable, ScoreTable
 
-logger = logging.getLogger(__name__)
+ANNOTATED = "annotated"
+_SCORES, _EVENTS, _PROGRESS = "scores.csv", "events.csv", ".finished.jsonl"
 
-ANNOTATED, REPORT = "annotated", "report.html"
-_SCORES, _EVENTS = "scores.csv", "events.csv"
+
+class Part(NamedTuple):
+    """The results of a source that was scored elsewhere, with its rows of both tables."""
+
+    summary: VideoSummary
+    scores: bytes
+    events: bytes
 
 
 class Recorder:
@@ -31,91 +37,98 @@ class Recorder:
 
     Leaving its context, for any reason, completes the files.
 
+    Args:
+        folder: Where to write.
+        model_name: What the report calls the model.
+        settings: Whatever decides the results, ``threshold`` among them.
+        overwrite: Replace earlier results.
+        resume: Keep the sources that an earlier run finished.
+
     Attributes:
-        videos: A summary of each source, to which the caller adds.
+        videos: A summary of each source.
     """
 
-    def __init__(self, folder: Path, model_name: str, threshold: float, *, video: bool, overwrite: bool) -> None:
+    def __init__(
+        self, folder: Path, model_name: str, settings: dict[str, Any], *, overwrite: bool, resume: bool
+    ) -> None:
         self.videos: list[VideoSummary] = []
         self.sinks: list[Sink] = []
         self._folder = folder
-        self._report = Report(folder / REPORT, self.videos, model_name, threshold)
-        self._video = video
-        self._to_close = ExitStack()
-        self._lock()
-        named = [folder / name for name in (_SCORES, _EVENTS, REPORT)]
-        self._earlier = [path for path in (*named, *folder.glob(f"{ANNOTATED}/*.mp4")) if path.exists()]
-        if self._earlier and not overwrite:
-            self._to_close.close()
-            name = self._earlier[0].relative_to(folder)
-            raise UsageError(f"{folder}: already holds {name}; choose another --output, or add --overwrite true")
+        self._report = Report(folder / REPORT, self.videos, model_name, settings["threshold"])
+        self._progress = Progress(folder / _PROGRESS, settings)
+        with ExitStack() as stack:
+            stack.enter_context(locked(folder))
+            named = [folder / name for name in (_SCORES, _EVENTS, REPORT)]
+            self._earlier = [path for path in (*named, *folder.glob(f"{ANNOTATED}/*.mp4")) if path.exists()]
+            self._kept: list[Entry] = []
+            if resume and self._progress.path.exists():
+                self._kept, self._earlier = list(takewhile(self._still_holds, self._progress.read())), []
+            if self._earlier and not overwrite:
+                name = self._earlier[0].relative_to(folder)
+                can_resume = ", or --resume true" if self._progress.path.exists() else ""
+                raise UsageError(
+                    f"{folder}: already holds {name}; choose another --output, or add --overwrite true{can_resume}"
+                )
+            self._to_close = stack.pop_all()
+        # One that could not be opened is tried again.
+        self.videos += [entry.summary for entry in self._kept if entry.summary.frames]
+        self._unclaimed = Counter(video.name for video in self.videos)
+        self._report.keep_worst()
+
+    def claim(self, video: VideoSummary) -> bool:
+        """Tell whether an earlier run has finished this source."""
+        self._unclaimed[video.name] -= 1
+        return self._unclaimed[video.name] >= 0
 
     def record(self, video: VideoSummary, frames: Iterable[tuple[Frame, Result | None]]) -> None:
         """Write one source's frames and events."""
-        written: dict[Event, tuple[int, bool]] = {}  # the events in progress, and how far each had got
-        # An image lives as long as its result does, that is, while it can still be an event's peak.
-        images: WeakKeyDictionary[Result, Image] = WeakKeyDictionary()
+        feed(self._opened_sinks, video, frames)
 
-        def update(events: Iterable[Event]) -> None:
-            for event in events:
-                if event not in written:
-                    self._announce(video, event)
-                if written.get(event) != (state := (event.end_frame, event.is_over)):
-                    written[event] = state
-                    for sink in self.sinks:
-                        sink.update_event(video, event, images.get(event.peak))
-                if event.is_over:
-                    del written[event]
+    def add(self, part: Part) -> None:
+        """Write a source that was scored elsewhere."""
+        self.videos.append(part.summary)
+        if part.summary.frames:
+            self._opened_sinks()
+            for table, rows in zip(self._tables, (part.scores, part.events), strict=True):
+                table.add_rows(rows)
+            self._report.add_finished()
+        self.note_finished(part.summary)
 
-        try:
-            for frame, result in frames:
-                self.sinks = self.sinks or self._open_sinks()
-                video.add(frame, result)
-                if result and frame.image is not None and (result.is_anomalous or result.events):
-                    images[result] = frame.image
-                update(dict.fromkeys([*written, *(result.events if result else ())]))
-                for sink in self.sinks:
-                    sink.add_frame(video, frame, result)
-        finally:
-            for event in written:
-                event.is_over = True
-            update(list(written))
-            for sink in self.sinks:
-                sink.end_source()
+    def note_finished(self, video: VideoSummary) -> None:
+        """Make sure that a resumed run does not score this source again."""
+        if video.frames and not video.is_live:
+            self._progress.add(video, [table.sync() for table in self._tables])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         with self._to_close:
-            if self.videos and not (self.sinks or self._earlier):  # the report says what went wrong
-                self.sinks = self._open_sinks()
+            if self.videos and not self._earlier:  # the report says what went wrong
+                self._opened_sinks()
 
-    def _lock(self) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        path = self._folder / ".lock"
-        try:
-            self._to_close.enter_context(FileLock(path, blocking=False))
-        except Timeout:
-            raise UsageError(f"{self._folder}: another process is writing there; choose another --output") from None
-        if os.name == "posix":  # elsewhere the lock removes its own file
-            self._to_close.callback(path.unlink, missing_ok=True)
+    def _still_holds(self, entry: Entry) -> bool:
+        """Tell whether a source's rows are all there, and its file is as it was or has since been deleted."""
+        tables = (self._folder / name for name in (_SCORES, _EVENTS))
+        is_whole = all(
+            path.exists() and path.stat().st_size >= size for path, size in zip(tables, entry.sizes, strict=True)
+        )
+        return is_whole and stamp_of(entry.summary.name) in (None, entry.stamp)
 
-    def _open_sinks(self) -> list[Sink]:
-        for path in self._earlier:
-            path.unlink(missing_ok=True)
-        with suppress(OSError):  # it stays if the user keeps other files in it
-            (self._folder / ANNOTATED).rmdir()
-        sinks = [ScoreTable(self._folder / _SCORES), EventTable(self._folder / _EVENTS), self._report]
-        sinks += [AnnotatedCopies(self._folder / ANNOTATED)] if self._video else []
-        for sink in sinks:
-            self._to_close.callback(sink.close)
-        return sinks
+    def _opened_sinks(self) -> list[Sink]:
+        if not self.sinks:
+            self.remove_earlier()
+            sizes = self._kept[-1].sizes if self._kept else [None, None]
+            self._progress.start(len(self._kept))
+            self._tables = ScoreTable(self._folder / _SCORES, sizes[0]), EventTable(self._folder / _EVENTS, sizes[1])
+            self.sinks = [*self._tables, self._report, AnnotatedCopies(self._folder)]
+            for sink in self.sinks:
+                self._to_close.callback(sink.close)
+        return self.sinks
 
-    @staticmethod
-    def _announce(video: VideoSummary, event: Event) -> None:
-        video.events += 1
-        if video.is_live:
-            logger.warning(
-                "%s: %s event since %s", video.name, event.label, spelled_time(event.start_s, event.start_frame)
-            )
+    def remove_earlier(self) -> None:
+        """Delete the results that are to be replaced."""
+        while self._earlier:
+            self._earlier.pop().unlink(missing_ok=True)
+            with suppress(OSError):  # it stays if it holds anything else
+                (self._folder / ANNOTATED).rmdir()

@@ -2,31 +2,51 @@
 
 import base64
 import time
-from functools import cache
-from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import cv2
 
 from anomalib_transanomaly.runtime.result import Event, Result
-from anomalib_transanomaly.storage.saving import replacing
 from anomalib_transanomaly.video import Frame, Image
 
-from .drawing import annotate
+from .drawing import at_most, jpeg
+from .pages import write_page
 from .sink import Sink
 from .summary import ShownEvent, VideoSummary, position, spelled_time
 
-if TYPE_CHECKING:
-    import jinja2
-
 MAX_THUMBNAILS = 120
-_THUMBNAIL_WIDTH = 320
+_MAX_SOURCES = 200
+_PICTURE_WIDTH = 640
 _REFRESH_S = 5.0
 
 
-class Report(Sink):
-    """Shows the summaries, with pictures of the worst events. It is refreshed as events begin and end.
+class Pictures(Sink):
+    """Keeps pictures of the worst events in the summaries, to which the caller adds."""
+
+    def __init__(self, videos: list[VideoSummary]) -> None:
+        self._videos = videos
+        self._in_progress: dict[Event, ShownEvent] = {}
+        self._is_stale = False
+
+    def update_event(self, video: VideoSummary, event: Event, peak_image: Image | None) -> None:
+        """Show an event as it begins and again as it ends, unless the page is full of worse ones."""
+        if peak_image is None or (event in self._in_progress and not event.is_over):
+            return
+        shown, earlier = _shown(event, peak_image), self._in_progress.pop(event, None)
+        others = (each for each in video.shown if each is not earlier)
+        video.shown, self._is_stale = sorted([*others, shown], key=lambda each: -each.peak_score), True
+        if event.is_over:
+            self.keep_worst()
+        else:
+            self._in_progress[event] = shown
+
+    def keep_worst(self) -> None:
+        """Drop the pictures for which the page has no room."""
+        showing = [video.shown for video in self._videos if video.shown]
+        for _ in range(sum(map(len, showing)) - MAX_THUMBNAILS):
+            min(filter(None, showing), key=lambda each: each[-1].peak_score).pop()
+
+
+class Report(Pictures):
+    """Shows the summaries. It is refreshed as events begin and end.
 
     Args:
         path: The page.
@@ -36,60 +56,44 @@ class Report(Sink):
     """
 
     def __init__(self, path: Path, videos: list[VideoSummary], model: str, threshold: float) -> None:
-        self._path = path
-        self._videos = videos
-        self._model = model
-        self._threshold = threshold
-        self._in_progress: dict[Event, ShownEvent] = {}
-        self._is_stale = False
+        super().__init__(videos)
+        self._path, self._model, self._threshold = path, model, threshold
         self._next_refresh = 0.0
 
     def add_frame(self, video: VideoSummary, frame: Frame, result: Result | None) -> None:  # noqa: ARG002
-        """Write the page, if it lacks an event and has not just been written."""
+        """Refresh the page, if that is due."""
+        self._refresh()
+
+    def add_finished(self) -> None:
+        """Show the last summary, which was made elsewhere."""
+        if self._videos[-1].shown:
+            self.keep_worst()
+        self._is_stale = True
+        self._refresh()
+
+    def close(self) -> None:
+        """Write the page: the video with the worst event first, and after those with events the ones that failed."""
+        videos = sorted(
+            self._videos, key=lambda each: (-each.shown[0].peak_score if each.shown else 0, not each.problem)
+        )
+        values = {"videos": videos, "most": _MAX_SOURCES, "model": self._model, "threshold": self._threshold}
+        write_page(self._path, "score.html.jinja", **values)
+        self._is_stale, self._next_refresh = False, time.monotonic() + _REFRESH_S
+
+    def _refresh(self) -> None:
         if self._is_stale and time.monotonic() > self._next_refresh:
             self.close()
 
-    def update_event(self, video: VideoSummary, event: Event, peak_image: Image | None) -> None:
-        """Show an event as it begins and again as it ends, unless the page is full of worse ones."""
-        if peak_image is None or (event in self._in_progress and not event.is_over):
-            return
-        shown = _shown(event, peak_image)
-        earlier = self._in_progress.pop(event, None)
-        others = (each for each in video.shown if each is not earlier)
-        video.shown = sorted([*others, shown], key=lambda each: -each.peak_score)
-        self._is_stale = True
-        if not event.is_over:
-            self._in_progress[event] = shown
-        if event.is_over and sum(len(other.shown) for other in self._videos) > MAX_THUMBNAILS:
-            min((other.shown for other in self._videos if other.shown), key=lambda each: each[-1].peak_score).pop()
-
-    def close(self) -> None:
-        """Write the page, the video with the worst event first."""
-        videos = sorted(self._videos, key=lambda video: -video.shown[0].peak_score if video.shown else 0)
-        page = _template().render(videos=videos, model=self._model, threshold=self._threshold)
-        with replacing(self._path) as staged:
-            staged.write_text(page, encoding="utf-8", errors="backslashreplace")
-        self._is_stale, self._next_refresh = False, time.monotonic() + _REFRESH_S
-
 
 def _shown(event: Event, peak_image: Image) -> ShownEvent:
-    height, width = peak_image.shape[:2]
-    scale = _THUMBNAIL_WIDTH / max(width, height / 4)
-    size = (max(1, round(width * scale)), max(1, round(height * scale)))
-    thumbnail = annotate(cv2.resize(peak_image, size, interpolation=cv2.INTER_AREA), event.peak)  # type: ignore[arg-type]
-    _, jpeg = cv2.imencode(".jpg", thumbnail[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 75])
     return ShownEvent(
         span=(position(event.start_s, event.start_frame), position(event.end_s, event.end_frame)),
         when=f"{spelled_time(event.start_s, event.start_frame)} to {spelled_time(event.end_s, event.end_frame)}",
         frames=(event.start_frame, event.end_frame),
+        kind=event.kind,
+        reason=event.reason,
         peak_score=event.peak_score,
-        jpeg_base64=base64.b64encode(jpeg.tobytes()).decode(),
+        box=event.box,
+        size=event.peak.size,
+        jpeg_base64=base64.b64encode(jpeg(at_most(peak_image, _PICTURE_WIDTH))).decode(),
     )
-
-
-@cache
-def _template() -> "jinja2.Template":
-    import jinja2  # not on the way to the first score
-
-    source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
-    return jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)

@@ -1,8 +1,9 @@
 """What happened in one source, in a size that does not grow with the footage."""
 
 from dataclasses import dataclass, field
+from typing import Any, Self
 
-from anomalib_transanomaly.runtime.result import Result
+from anomalib_transanomaly.runtime.result import Box, Result
 from anomalib_transanomaly.video import Frame
 
 _MAX_POINTS = 1000
@@ -17,13 +18,13 @@ def spelled_time(time_s: float | None, frame: int) -> str:
     return (f"{hours}:{minutes:02d}" if hours else f"{minutes}") + f":{tenths / 10:04.1f}"
 
 
+@dataclass
 class Curve:
     """Scores over time. Neighbouring points merge, keeping the higher, whenever there are too many."""
 
-    def __init__(self) -> None:
-        self.points: list[tuple[float, float]] = []
-        self._frames_per_point = 1
-        self._room_in_last = 0
+    points: list[tuple[float, float]] = field(default_factory=list)
+    _frames_per_point: int = 1
+    _room_in_last: int = 0
 
     def add(self, at: float, score: float) -> None:
         """Add the next scored frame."""
@@ -48,7 +49,11 @@ class ShownEvent:
     span: tuple[float, float]
     when: str
     frames: tuple[int, int]
+    kind: str
+    reason: str | None
     peak_score: float
+    box: Box
+    size: tuple[int, int]
     jpeg_base64: str
 
 
@@ -59,6 +64,8 @@ class VideoSummary:
     name: str
     rate: float | None = None
     is_live: bool = False
+    annotated: str | None = None  # where in the output folder its annotated copy goes, if it gets one
+    playable: str | None = None  # the URL, from the report, of the video or of its annotated copy
     frames: int = 0
     scored: int = 0
     alarms: int = 0
@@ -95,6 +102,12 @@ class VideoSummary:
             "damaged": self.damaged,
         }
         return ", ".join(counts + [f"{count} {why}" for why, count in left_out.items() if count])
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        """Undo ``dataclasses.asdict``."""
+        parts: dict[str, Any] = {"curve": Curve(**plain["curve"]), "shown": [ShownEvent(**e) for e in plain["shown"]]}
+        return cls(**plain | parts)
 
     def tick(self, share: float) -> str:
         """Label the time axis."""

@@ -14,13 +14,31 @@ from .summary import VideoSummary
 
 
 class _Table(Sink):
-    """A CSV file whose rows reach the disk whole, one by one."""
+    """A CSV file whose rows reach the disk whole, one by one.
+
+    Args:
+        path: The file.
+        kept: How many of its bytes to keep. Without this it starts anew, with its header.
+    """
 
     columns: Sequence[str]
 
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("wb")
-        self._write(_line(*self.columns))
+    def __init__(self, path: Path, kept: int | None = None) -> None:
+        self._file = path.open("r+b" if kept else "wb")
+        if kept:
+            self._file.truncate(self._file.seek(kept))
+        elif kept is None:
+            self._write(_line(*self.columns))
+
+    def add_rows(self, rows: bytes) -> None:
+        """Append the rows of another such table."""
+        self._file.seek(0, os.SEEK_END)
+        self._write(rows)
+
+    def sync(self) -> int:
+        """Return its size, once that much would outlast a power cut."""
+        os.fsync(self._file.fileno())
+        return self._file.seek(0, os.SEEK_END)
 
     def close(self) -> None:
         """Close the file."""
@@ -63,14 +81,16 @@ class EventTable(_Table):
         *("peak_frame", "peak_score", "x1", "y1", "x2", "y2", "id", "kind", "reason"),
     )
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._tail_start = self._file.tell()
+    def __init__(self, path: Path, kept: int | None = None) -> None:
+        super().__init__(path, kept)
+        self._tail_start = 0
         self._tail: dict[Event, bytes] = {}  # the rows from the oldest event in progress on
         self._ended: set[Event] = set()
 
     def update_event(self, video: VideoSummary, event: Event, peak_image: Image | None) -> None:  # noqa: ARG002
         """Write the event as it stands."""
+        if not self._tail:
+            self._tail_start = self._file.seek(0, os.SEEK_END)
         interval = (event.start_frame, event.end_frame, event.start_s, event.end_s)
         peak = (event.peak.frame, event.peak_score, *event.box)
         self._tail[event] = _line(video.name, *interval, *peak, event.id, event.kind, event.reason)

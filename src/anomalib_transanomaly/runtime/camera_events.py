@@ -1,9 +1,11 @@
 """``camera`` events: the picture cannot be trusted."""
 
 from anomalib_transanomaly.scene.looks import Look
-from anomalib_transanomaly.scene.view import FAULT_LOOKS, View
+from anomalib_transanomaly.scene.view import FAULT_LOOKS, Fault, View
 
 from .result import Event, Result
+
+_DARK_LOOKS = 10  # a camera takes several seconds to switch to infrared
 
 
 class CameraEvents:
@@ -18,6 +20,7 @@ class CameraEvents:
         self._view = view
         self._last: Look | None = None
         self._faulty: list[Result] = []
+        self._faults: set[Fault] = set()
         self._good = 0
 
     @property
@@ -34,10 +37,12 @@ class CameraEvents:
         self._good = 0 if fault else self._good + 1
         if not fault:
             self._faulty.clear()
+            self._faults.clear()
         elif self.current is None:
             self._faulty.append(result)
-            if len(self._faulty) == FAULT_LOOKS:
+            self._faults.add(fault)
+            if len(self._faulty) >= (_DARK_LOOKS if "dark" in self._faults else FAULT_LOOKS):
                 self.current = Event.since(self._faulty[0], "camera", result, 1.0, (0, 0, *result.size))
-                self.current.reason = fault
+                self.current.reason = "blank" if fault == "dark" else fault
         if self.current and self._good == FAULT_LOOKS:
             self.current.is_over, self.current = True, None

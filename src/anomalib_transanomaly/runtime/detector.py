@@ -4,7 +4,6 @@ import os
 from collections.abc import Generator, Iterator
 from copy import copy
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
@@ -13,9 +12,10 @@ import numpy as np
 from anomalib_transanomaly.errors import UsageError, VideoError
 from anomalib_transanomaly.scene import Scene, read_mask
 from anomalib_transanomaly.settings import check_false_alarm_rate
-from anomalib_transanomaly.video import Clock, Frame, Image, LiveSource, Source, clocked_frames, open_source, shown_name
+from anomalib_transanomaly.video import Clock, Frame, Image, LiveSource, Source, Tap, clocked_frames, open_source
 
 from .backend import Backend
+from .loading import load_backend
 from .options import Options
 from .result import Event, Result
 from .stream import Stream
@@ -49,17 +49,7 @@ class Detector:
     def load(cls, path: str | os.PathLike[str], **options: Any) -> Self:
         """Load a checkpoint (``.ckpt``) or an OpenVINO export (``model.xml``), with any of the ``Options``."""
         chosen = Options(**options)
-        if not Path(path).is_file():
-            raise UsageError(f"{shown_name(path)}: no such model file")
-        if (path := Path(path)).suffix == ".xml":
-            from .openvino_backend import OpenVINOBackend
-
-            return cls(OpenVINOBackend(path, chosen.precision, chosen.device), chosen)
-        if path.suffix == ".ckpt":
-            from .torch_backend import TorchBackend
-
-            return cls(TorchBackend(path, chosen.device), chosen)
-        raise UsageError(f"{path}: expected a checkpoint (.ckpt) or an OpenVINO export (.xml)")
+        return cls(load_backend(path, chosen), chosen)
 
     def new_stream(self) -> Self:
         """Return a detector for another stream, which shares this one's loaded model and may run in another thread."""
@@ -112,11 +102,11 @@ class Detector:
             yield from (event for event in result.events if event not in known)
             known = result.events
 
-    def open(self, source: Location) -> Source:
-        """Open a source with this detector's options."""
+    def open(self, source: Location, tap: Tap | None = None) -> Source:
+        """Open a source with this detector's options. ``tap`` is given a stream's packets as they arrive."""
         options = self.options
         verify_tls = options.verify_tls if isinstance(options.verify_tls, bool) else os.fspath(options.verify_tls)
-        return open_source(source, options.reconnect_s, frame_rate=options.frame_rate, verify_tls=verify_tls)
+        return open_source(source, options.reconnect_s, frame_rate=options.frame_rate, verify_tls=verify_tls, tap=tap)
 
     def follow(self, source: Source) -> Generator[tuple[Frame, Result | None], None, None]:
         """Yield every frame of an opened source, with its result if it has one, until the source ends or is lost."""
@@ -124,10 +114,8 @@ class Detector:
         return self._stream(source.name, is_live=source.is_live).follow(frames)
 
     def _stream(self, name: str, *, is_live: bool) -> Stream:
-        # A live source's alarms must not wait for later frames.
-        return Stream(
-            uuid4().hex if is_live else name, self._backend, self._scene, self.options, reads_ahead=not is_live
-        )
+        step = self._backend.start(self._scene, reads_ahead=not is_live)  # an alarm must not wait for later frames
+        return Stream(uuid4().hex if is_live else name, step, self._scene, self.options)
 
 
 def check_not_lost(source: Source) -> None:

@@ -1,8 +1,8 @@
 """Running an OpenVINO export's step graph."""
 
 from collections import deque
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
 
@@ -10,63 +10,80 @@ import cv2
 import numpy as np
 
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.scene import THRESHOLDS, Floats, Scene
+from anomalib_transanomaly.scene import THRESHOLDS, Floats, Scene, level_name
 from anomalib_transanomaly.settings import CLIP_LENGTH, CONTEXT
-from anomalib_transanomaly.storage.manifest import FRAME_PORT, history_port, read_export, state_port, weights_size
+from anomalib_transanomaly.storage.manifest import (
+    FRAME_PORT,
+    copy_export,
+    history_port,
+    read_export,
+    state_port,
+    weights_size,
+)
 from anomalib_transanomaly.storage.openvino_runtime import ov
 from anomalib_transanomaly.video import Image
 
-from .backend import READ_AHEAD, Answer, Pending, Precision, Step
+from .backend import OUTPUTS, READ_AHEAD, Answer, Cores, Pending, Precision, Step
 
 _SMALL_BYTES = 2**23  # cores that share the layers of so small a network mostly wait, and do better with a stage each
+_COMPILED_SIZES = 8
+
+_Shape = tuple[int, ...]
 
 
 class OpenVINOBackend:
-    """An export, compiled when its first stream begins and shared by all."""
+    """An export, compiled for each frame size when a stream first has it, and shared by all streams."""
 
-    def __init__(self, path: Path, precision: Precision, device: str) -> None:
-        self._core = ov.Core()
-        graph, manifest = read_export(self._core, path)
+    def __init__(self, path: Path, precision: Precision, device: str, cores: Cores) -> None:
+        self._core, self._path = ov.Core(), path
+        self._graph, manifest = read_export(self._core, path)
         self.scene, self._state = manifest.scene, manifest.state
         self._device = "CPU" if device == "auto" else device.upper()
         self._config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY"}
         # Between quantised layers, bfloat16 only adds conversions.
-        if precision == "f32" or any(node.get_type_name() == "FakeQuantize" for node in graph.get_ops()):
+        if precision == "f32" or any(node.get_type_name() == "FakeQuantize" for node in self._graph.get_ops()):
             self._config["INFERENCE_PRECISION_HINT"] = "f32"
-        if graph.input(FRAME_PORT).partial_shape.is_static and "NPU" not in self._device:  # only an NPU needs one size
-            graph.reshape({FRAME_PORT: [1, -1, -1, 3]})
-        self._graph = _pruned(graph, [*Answer._fields, *map(state_port, self._state)])
-        self._gains_by_pipeline = (
-            self._device == "CPU" and weights_size(path) < _SMALL_BYTES and cv2.getNumberOfCPUs() > 1
-        )
-        self._stages: dict[bool, list[ov.CompiledModel]] = {}
+        if self._device == "CPU" and cores != "all":
+            count = cv2.getNumberOfCPUs() if cores == "each" else 1
+            self._config |= {"NUM_STREAMS": count, "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
+        is_small = self._device == "CPU" and weights_size(path) < _SMALL_BYTES
+        self._gains_by_pipeline = is_small and cores == "all" and cv2.getNumberOfCPUs() > 1
+        self._compiled = lru_cache(_COMPILED_SIZES)(self._compile_stages)
         self._compiling = Lock()
         if self._device != "CPU":  # only OpenVINO can tell whether it has, say, AUTO:GPU,CPU
-            self.start(self.scene)
+            self._compile(ov.Model([ov.opset13.relu(port := ov.opset13.parameter([1], np.float32))], [port]))
 
-    def start(self, scene: Scene, *, reads_ahead: bool = False) -> Step:
+    def start(self, scene: Scene, *, reads_ahead: bool = False, levels: bool = False) -> Step:
         """Begin a stream."""
-        pipelined = reads_ahead and self._gains_by_pipeline
-        with self._compiling:
-            if pipelined not in self._stages:
-                self._stages[pipelined] = self._compile_pipeline() if pipelined else [self._compile(self._graph)]
-        return _OpenVINOStep(self._stages[pipelined], self._state, scene, READ_AHEAD if reads_ahead else 0)
+        pipelined, cues = reads_ahead and self._gains_by_pipeline, tuple(scene.usual) if levels else ()
 
-    def _compile_pipeline(self) -> list[ov.CompiledModel]:
-        """Cut the graph where a frame has been encoded, so that one frame is scored while the next is encoded."""
+        def stages(shape: _Shape) -> list[ov.CompiledModel]:
+            with self._compiling:
+                return self._compiled(shape, (*OUTPUTS, *map(level_name, cues)), pipelined=pipelined)
+
+        shapes = {part: tuple(self._graph.input(history_port(0, part)).shape) for part in self._state}
+        return _OpenVINOStep(stages, shapes, scene, cues, READ_AHEAD if pipelined else 0)
+
+    def save(self, scene: Scene, path: Path) -> None:
+        """Write a copy of the export that has another scene."""
+        copy_export(self._core, self._path, path, scene)
+
+    def _compile_stages(self, shape: _Shape, outputs: Sequence[str], *, pipelined: bool) -> list[ov.CompiledModel]:
+        """With a pipeline, the graph is cut where a frame is encoded, so that one is scored while the next is."""
         ports = [state_port(part) for part in self._state]
-        encoder, rest = _pruned(self._graph, ports), self._graph.clone()
-        parameters = []
+        graph = _pruned(self._graph, [*outputs, *ports])
+        graph.reshape({FRAME_PORT: [1, *shape]})
+        if not pipelined:
+            return [self._compile(graph)]
+        encoder, parameters = _pruned(graph, ports), []
         for port in ports:
-            part = rest.output(port).get_node().input_value(0)
+            part = graph.output(port).get_node().input_value(0)
             parameters.append(ov.opset13.parameter(part.partial_shape, np.float32))
             part.replace(parameters[-1].output(0))  # it takes the name too
-        others = [port.get_node() for port in rest.inputs if FRAME_PORT not in port.names]
-        rest = ov.Model([rest.output(name).get_node() for name in Answer._fields], others + parameters)
-        return [  # pinned, both would take the first cores
-            self._compile(encoder, ENABLE_CPU_PINNING=False),
-            self._compile(rest, ENABLE_CPU_PINNING=False, INFERENCE_NUM_THREADS=cv2.getNumberOfCPUs() // 2),
-        ]
+        others = [port.get_node() for port in graph.inputs if FRAME_PORT not in port.names]
+        rest = ov.Model([graph.output(name).get_node() for name in outputs], others + parameters)
+        half = {"ENABLE_CPU_PINNING": False, "INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs() // 2}
+        return [self._compile(encoder, **half), self._compile(rest, **half)]  # pinned, both would take the first cores
 
     def _compile(self, graph: ov.Model, **config: object) -> ov.CompiledModel:
         try:
@@ -89,33 +106,47 @@ class _OpenVINOStep:
     The first stage runs in the caller's thread, and any second one in the background.
     """
 
-    def __init__(self, stages: Sequence[ov.CompiledModel], state: Sequence[str], scene: Scene, pending: int) -> None:
+    def __init__(
+        self,
+        stages: Callable[[_Shape], list[ov.CompiledModel]],
+        state: dict[str, _Shape],
+        scene: Scene,
+        cues: Sequence[str],
+        ahead: int,
+    ) -> None:
+        self.ahead = ahead
+        self._stages, self._cues = stages, cues
         self._seen = 0
-        self._slots: deque[tuple[Floats, list[ov.InferRequest]]] = deque()
-        shapes = {part: list(stages[0].output(state_port(part)).shape) for part in state}
+        self._shape: _Shape = ()
+        self._requests: deque[list[ov.InferRequest]] = deque()
+        self._slots: deque[dict[str, ov.Tensor]] = deque()
+        inputs = {name: ov.Tensor(array) for name, array in scene.inputs().items()}
         states = [
-            {part: ov.Tensor(np.zeros(shape, np.float32)) for part, shape in shapes.items()}
-            for _ in range(CLIP_LENGTH + pending)
+            {part: ov.Tensor(np.zeros(shape, np.float32)) for part, shape in state.items()}
+            for _ in range(CLIP_LENGTH + ahead)
         ]
         for at, own in enumerate(states):
-            tensors = {name: ov.Tensor(array) for name, array in scene.inputs().items()}
+            tensors = inputs | {THRESHOLDS: ov.Tensor(scene.thresholds)}
             tensors |= {state_port(part): tensor for part, tensor in own.items()}
             for age in range(CONTEXT):
                 tensors |= {history_port(age, part): tensor for part, tensor in states[at - CONTEXT + age].items()}
-            self._slots.append((tensors[THRESHOLDS].data, [_bound_request(stage, tensors) for stage in stages]))
+            self._slots.append(tensors)
 
     def __call__(self, image: Image, thresholds: Floats) -> Pending | None:
-        own_thresholds, requests = self._slots[0]
+        if image.shape != self._shape:
+            stages, self._shape = self._stages(image.shape), image.shape
+            self._requests = deque([_bound_request(stage, tensors) for stage in stages] for tensors in self._slots)
+        self._slots[0][THRESHOLDS].data[:] = thresholds
+        first, *later = requests = self._requests[0]
         self._slots.rotate(-1)
-        own_thresholds[:] = thresholds
-        first, *later = requests
+        self._requests.rotate(-1)
         first.infer({FRAME_PORT: image[None]}, share_inputs=True, share_outputs=True)
         self._seen += 1
         if self._seen <= CONTEXT:
             return None
         for request in later:
             request.start_async()
-        return partial(_answer, requests[-1])
+        return partial(_answer, requests[-1], self._cues)
 
     def forget(self) -> None:
         self._seen = 0
@@ -129,7 +160,8 @@ def _bound_request(stage: ov.CompiledModel, tensors: dict[str, ov.Tensor]) -> ov
     return request
 
 
-def _answer(request: ov.InferRequest) -> Answer:
+def _answer(request: ov.InferRequest, cues: Sequence[str]) -> Answer:
     request.wait()
-    score, psnr, anomaly_map = (request.get_output_tensor(at).data for at in range(len(Answer._fields)))
-    return Answer(score.item(), psnr.item(), anomaly_map[0, 0].copy())
+    score, psnr, anomaly_map, *levels = (request.get_output_tensor(at).data for at in range(len(OUTPUTS) + len(cues)))
+    by_cue = {cue: level.copy() for cue, level in zip(cues, levels, strict=True)}
+    return Answer(score.item(), psnr.item(), anomaly_map[0, 0].copy(), by_cue)

@@ -2,12 +2,12 @@
 
 import cv2
 
-from anomalib_transanomaly.scene.looks import Look, look_at
+from anomalib_transanomaly.scene.looks import Look, look_at, shrunk
 from anomalib_transanomaly.settings import CLIP_LENGTH
 from anomalib_transanomaly.video import Image
 
-_SIZE = 64
-_CHANGE = 10  # grey levels, in any one cell
+_SAMPLED, _CELLS = 64, 32  # a cell is a third of a window: smaller changes, such as a clock's digits, raise no alarm
+_CHANGE = 8  # grey levels, in any one cell
 
 
 class Quiet:
@@ -19,7 +19,7 @@ class Quiet:
 
     def is_quiet(self, image: Image) -> bool:
         """Take the next frame, and tell whether a whole clip of frames like it has already been scored."""
-        look = look_at(image, _SIZE)
+        look = shrunk(look_at(image, _SAMPLED), _CELLS)
         if self._anchor is None or cv2.norm(look, self._anchor, cv2.NORM_INF) > _CHANGE:
             self._anchor, self._alike = look, 0
         self._alike += 1

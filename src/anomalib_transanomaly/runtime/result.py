@@ -1,5 +1,6 @@
 """What a detector says of one frame, and of an interval of alarms."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Self, cast
@@ -28,6 +29,7 @@ class Result:
         threshold: The score above which this detector alarms.
         size: The source's width and height.
         small_map: The anomaly map at the model's frame size.
+        levels: Each cue's own map, if they were asked for.
         events: Those in progress, the oldest first.
     """
 
@@ -38,6 +40,7 @@ class Result:
     threshold: float
     size: tuple[int, int]
     small_map: Floats = field(repr=False)
+    levels: Mapping[str, Floats] = field(default_factory=dict, repr=False)
     events: "tuple[Event, ...]" = field(default=(), repr=False)
 
     @property

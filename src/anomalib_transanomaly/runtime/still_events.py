@@ -13,7 +13,7 @@ from anomalib_transanomaly.scene.looks import LOOK_S, Look
 
 from .result import Event, Result, scaled_box
 
-_HOLD_DB = 4.0  # an event lasts while its place is no further than this under the bar
+_HOLD_DB = 6.0  # an event lasts while its place is no further than this under the bar
 _GAP_LOOKS = 10  # someone who shifts to the next chair has stayed there again by then
 _NEAR = np.ones((5, 5), np.uint8)
 _LAG_LOOKS = math.ceil((SETTLE_S / 2 + STAY_S) / LOOK_S)  # from a thing's arrival until it is reported

@@ -8,7 +8,7 @@ from anomalib_transanomaly.errors import VideoError
 from anomalib_transanomaly.scene import Scene
 from anomalib_transanomaly.video import Frame
 
-from .backend import READ_AHEAD, Backend, Pending
+from .backend import Pending, Step
 from .events import Events
 from .options import Options
 from .quiet import Quiet
@@ -23,17 +23,15 @@ class Stream:
 
     Args:
         stream_id: What sets its events' ids apart from any other stream's.
-        backend: The loaded model.
+        step: Its place in the loaded model.
         scene: What to score against.
         options: The threshold and the rules for events.
-        reads_ahead: Later frames may be started before a result is given, which keeps the cores busy.
     """
 
-    def __init__(self, stream_id: str, backend: Backend, scene: Scene, options: Options, *, reads_ahead: bool) -> None:
+    def __init__(self, stream_id: str, step: Step, scene: Scene, options: Options) -> None:
         self._scene = scene
         self._threshold = options.threshold
-        self._ahead = READ_AHEAD if reads_ahead else 0
-        self._step = backend.start(scene, reads_ahead=reads_ahead)
+        self._step = step
         self._events = Events(stream_id, scene, options)
         self._quiet = Quiet() if options.skip_quiet else None
         self._last: Pending | None = None
@@ -86,15 +84,15 @@ class Stream:
 
     def _is_overdue(self, waiting: deque[_Started]) -> bool:
         in_the_model = sum(frame.model_input is not None for frame, _ in waiting)
-        return waiting[0][1] is None or in_the_model > self._ahead or len(waiting) > _MAX_WAITING
+        return waiting[0][1] is None or in_the_model > self._step.ahead or len(waiting) > _MAX_WAITING
 
     def _finish(self, frame: Frame, pending: Pending | None) -> Result | None:
         if frame.after_gap:
             self._events.interrupt()
         if pending is None or frame.image is None:
             return None
-        score, psnr, anomaly_map = pending()
+        score, psnr, anomaly_map, levels = pending()
         height, width = frame.image.shape[:2]
-        result = Result(frame.index, frame.time_s, score, psnr, self._threshold, (width, height), anomaly_map)
+        result = Result(frame.index, frame.time_s, score, psnr, self._threshold, (width, height), anomaly_map, levels)
         result.events = self._events.add(result, frame.image)
         return result

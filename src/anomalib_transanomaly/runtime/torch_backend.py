@@ -1,31 +1,41 @@
 """Running a checkpoint."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from anomalib_transanomaly.errors import UsageError
-from anomalib_transanomaly.scene import THRESHOLDS, Floats, Scene
+from anomalib_transanomaly.scene import THRESHOLDS, Floats, Scene, level_name
 from anomalib_transanomaly.scoring.scorer import History, Scorer
-from anomalib_transanomaly.storage.checkpoint import load_scorer, read_checkpoint
+from anomalib_transanomaly.storage.checkpoint import load_scorer, read_checkpoint, write_checkpoint
 from anomalib_transanomaly.video import Image
 
-from .backend import Answer, Pending, Step
+from .backend import OUTPUTS, READ_AHEAD, Answer, Cores, Pending, Step
 
 
 class TorchBackend:
     """A checkpoint's modules, in fp32 on one device."""
 
-    def __init__(self, path: Path, device: str) -> None:
-        chosen = _torch_device(device)
+    def __init__(self, path: Path, device: str, cores: Cores) -> None:
+        chosen, self._path = _torch_device(device), path
+        if cores != "all":
+            torch.set_num_threads(1)
         scorer = load_scorer(read_checkpoint(path), path)
         self.scene = scorer.scene
         self.scorer = scorer.to(chosen)
 
-    def start(self, scene: Scene, *, reads_ahead: bool = False) -> Step:  # noqa: ARG002
+    def start(self, scene: Scene, *, reads_ahead: bool = False, levels: bool = False) -> Step:
         """Begin a stream. A GPU works on until an answer is asked for."""
-        return TorchStep(self.scorer, scene)
+        return TorchStep(self.scorer, scene, READ_AHEAD if reads_ahead else 0, list(scene.usual) if levels else [])
+
+    def save(self, scene: Scene, path: Path) -> None:
+        """Write a copy of the checkpoint that has another scene."""
+        scorer = load_scorer(checkpoint := read_checkpoint(self._path), self._path)
+        scorer.post_processor.adopt(scene)
+        checkpoint["state_dict"] |= scorer.state_dict()
+        write_checkpoint(checkpoint, path)
 
 
 def _torch_device(name: str) -> torch.device:
@@ -44,8 +54,9 @@ def _torch_device(name: str) -> torch.device:
 class TorchStep:
     """One stream's history, and its scene on the scorer's device."""
 
-    def __init__(self, scorer: Scorer, scene: Scene) -> None:
-        self._scorer = scorer
+    def __init__(self, scorer: Scorer, scene: Scene, ahead: int = 0, cues: Sequence[str] = ()) -> None:
+        self.ahead = ahead
+        self._scorer, self._cues = scorer, cues
         self._device = scorer.model.trained_steps.device
         self._history = History()
         self._thresholds = scene.thresholds
@@ -60,8 +71,9 @@ class TorchStep:
         resized = self._scorer.model.resize(frame.permute(2, 0, 1)[None])
         if (values := self._scorer.advance(resized, self._history, self._scene)) is None:
             return None
-        score, psnr, anomaly_map = (values[name] for name in Answer._fields)
-        return lambda: Answer(score.item(), psnr.item(), anomaly_map[0, 0].cpu().numpy())
+        score, psnr, anomaly_map = (values[name] for name in OUTPUTS)
+        levels = {cue: values[level_name(cue)].numpy(force=True) for cue in self._cues}
+        return lambda: Answer(score.item(), psnr.item(), anomaly_map[0, 0].cpu().numpy(), levels)
 
     def forget(self) -> None:
         """Drop the frames so far."""

@@ -61,7 +61,7 @@ class Background:
 
     Attributes:
         textures: (K, 8, GRID * GRID), as ``stored``.
-        usual: (GRID, GRID): how far a place in new normal video usually is from the nearest of them.
+        usual: (GRID, GRID): the distance to the nearest of them, under which a place stays in most new normal video.
         incidents: Of ``Novelty``, in that video.
     """
 

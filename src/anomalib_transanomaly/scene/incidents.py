@@ -14,7 +14,7 @@ from anomalib_transanomaly.settings import CLIP_LENGTH
 from .arrays import Floats
 
 FALSE_EVENTS_PER_HOUR = 0.5
-_KINDS = 2  # motion and still events share the rate
+_MOTION_SHARE = 0.5  # of the false events; still events have the rest
 _APART_S = 10.0  # peaks closer than this are one incident
 _MAX_PEAKS = 2000
 _SUSTAINED_S = 0.5
@@ -58,9 +58,9 @@ def odd_frames(series: list[Floats], rate: float) -> list[np.ndarray]:
     return marked
 
 
-def seconds_needed(per_hour: float) -> float:
+def seconds_needed(per_hour: float, share: float = _MOTION_SHARE) -> float:
     """Return how much normal video it takes to measure the bar, and not to extrapolate it."""
-    return _KINDS * 3600 / per_hour
+    return 3600 / (share * per_hour)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +73,7 @@ class Incidents:
         seconds: Of all that video.
         slope_db: How far the bar rises, beyond the highest peak, for each factor of e in the rate.
         floor_db: The bar is never lower.
+        share: Of the rate that a user asks for, how much these may use.
     """
 
     peaks_db: Floats
@@ -80,6 +81,7 @@ class Incidents:
     seconds: float
     slope_db: float
     floor_db: float = -math.inf
+    share: float = _MOTION_SHARE
 
     @classmethod
     def of(cls, series: list[Floats], weights: ArrayLike, rate: float, seconds: float) -> Self:
@@ -98,7 +100,7 @@ class Incidents:
         """Return the level above which this kind of event is false at its share of ``per_hour``."""
         if not len(self.peaks_db):
             return self.floor_db
-        allowed, reached = self.seconds / seconds_needed(per_hour), self.counts.cumsum()
+        allowed, reached = self.seconds / seconds_needed(per_hour, self.share), self.counts.cumsum()
         beyond = self.slope_db * max(0.0, math.log(reached[0] / allowed))
         return max(self.floor_db, float(np.interp(allowed, reached, self.peaks_db)) + beyond)
 

@@ -18,6 +18,10 @@ _FEWEST_FOLDS, _MOST_FOLDS, _FOLD_S = 5, 12, 600.0
 _SAMPLES, _TEXTURES, _VIEWS = 256, 8, 3  # of each fold
 _MAX_TEXTURES, _MAX_VIEWS, _MAX_EXCEPTIONS = 192, 64, 256
 _LEAST_NOVELTY_DB = 6.5  # the shadows that come and go with the sun stay under this
+_USUAL_DISTANCE = 0.9  # a quantile: a desk or a doorway gets more leeway than a floor
+# Half of the false events may be still ones. A fold is judged without its own hours' light, which
+# about doubles its incidents.
+_STILL_SHARE = 1.0
 _MOST_JUDGED = 4096  # looks, for what is usual of the view
 _USUAL_SHARE = 0.25  # the usual contrast, sharpness and match are those of the worst such share of looks
 _FEWEST_FLICKERS, _LEAST_FLICKER = 5, 0.02
@@ -46,7 +50,7 @@ def learn_looks(survey: Survey) -> tuple[Background, View]:
         for memory, places in zip(memories, folds.places, strict=True)
         for picture in _settled_sample(survey, places, _SAMPLES // 8)
     ]
-    usual = np.median(distances, axis=0)
+    usual = np.quantile(distances, _USUAL_DISTANCE, axis=0).astype(np.float32)
     incidents = _still_incidents(survey, lambda at: memories[folds.of(at)], usual)
     background = Background(stored(np.concatenate(folds.textures)), usual, incidents)
 
@@ -113,7 +117,9 @@ def _still_incidents(survey: Survey, memory_at: Callable[[int], Memory], usual: 
             if (places := novelty.add(survey[at])) is not None:
                 levels.append(places.max())
         series.append(np.array(levels, np.float32))
-    return replace(Incidents.of(series, 1, 1 / survey.every_s, survey.seconds), floor_db=_LEAST_NOVELTY_DB)
+    return replace(
+        Incidents.of(series, 1, 1 / survey.every_s, survey.seconds), floor_db=_LEAST_NOVELTY_DB, share=_STILL_SHARE
+    )
 
 
 def _least_flicker(survey: Survey) -> float:

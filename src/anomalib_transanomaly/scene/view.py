@@ -10,11 +10,13 @@ import numpy as np
 from .arrays import Floats
 from .looks import Look, log_light, shrunk
 
-Fault = Literal["blank", "frozen", "blurred", "moved"]
+Fault = Literal["blank", "frozen", "blurred", "moved", "dark"]
+"""``dark`` is a blank picture in which some things still show, as when the lights go out."""
 
 OUTLINE_SIZE = 64
 FAULT_LOOKS = 3  # in a row: an infrared switch or a bird before the lens is over sooner
 _BLANK, _BLURRED = 0.2, 0.45  # of the usual contrast, and of the usual sharpness
+_DARK, _GLIMMER = 0.2, 0.08  # of the usual brightness, and of the usual contrast
 _LOST = 0.35  # of the usual match: dusk, snow or a crowd leave more of the outlines than this
 _SHIFTED, _LEAST_SHIFT = 0.75, 0.03  # under this share of the usual match, a shift by this share of the side is sought
 _LEAST_USUAL_MATCH = 0.5  # a view without fixed outlines, such as open water, cannot be told from another
@@ -99,6 +101,8 @@ class View:
         usual = Impression(*self.usual)
         has_outlines = usual.match >= _LEAST_USUAL_MATCH
         is_recognised = has_outlines and seen.match >= _LOST * usual.match
+        if seen.brightness < _DARK * usual.brightness and seen.contrast > _GLIMMER * usual.contrast:
+            return None if is_recognised else "dark"
         if seen.contrast < _BLANK * usual.contrast and not is_recognised:
             return "blank"
         # A bold object lowers the sharpness too, but by adding contrast.

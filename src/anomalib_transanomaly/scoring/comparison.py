@@ -6,10 +6,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from anomalib_transanomaly.networks import State
+from anomalib_transanomaly.settings import CELL
 
 from .filters import Mean, Upsample, filtered
 
-CELL = 4  # pixels
 _WINDOW_CELLS = 6  # about a distant walker
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from anomalib_transanomaly.scene import PROPORTIONAL_DB, Floats, Scene, squash
-from anomalib_transanomaly.settings import CUSTOM_SCORING
+from anomalib_transanomaly.settings import CELL, CUSTOM_SCORING
 from anomalib_transanomaly.torch_model import decibels, psnr
 
-from .comparison import CELL, Comparison
+from .comparison import Comparison
 from .cues import Cue
 from .cues.error import local_error
 from .filters import Mean, Upsample, filtered

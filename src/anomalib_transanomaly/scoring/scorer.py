@@ -12,10 +12,9 @@ from torch import Tensor, nn
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.networks import State
 from anomalib_transanomaly.scene import THRESHOLDS, Scene, usual_input
-from anomalib_transanomaly.settings import CLIP_LENGTH, CONTEXT
+from anomalib_transanomaly.settings import CELL, CLIP_LENGTH, CONTEXT
 from anomalib_transanomaly.torch_model import TransAnomalyModel, check_clips, signed, windows
 
-from .comparison import CELL
 from .post_processor import CalibratedPostProcessor, Scores
 from .stages import Values, clip_values, encoding_stages, run_stages, scoring_stages
 

@@ -1,9 +1,11 @@
 """An OpenVINO export's files, and the manifest in them that names the step graph's ports and holds the scene."""
 
+import binascii
 import json
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.scene import Scene
@@ -65,6 +67,16 @@ def read_export(core: ov.Core, path: Path) -> tuple[ov.Model, Manifest]:
     return graph, manifest
 
 
+def copy_export(core: ov.Core, path: Path, target: Path, scene: Scene) -> None:
+    """Write a copy of an export that has another scene."""
+    step_graph, manifest = read_export(core, path)
+    clip_graph, inputs = _read_graph(core, path)[0], scene.inputs()
+    for node in clip_graph.get_ops():
+        if node.get_type_name() == "Constant" and (name := node.get_friendly_name()) in inputs:
+            node.output(0).replace(ov.opset13.constant(inputs[name], name=name).output(0))
+    write_export(target, clip_graph, step_graph, Manifest(scene, manifest.state))
+
+
 def weights_size(path: Path) -> int:
     """Return the bytes of an export's weights."""
     return _step_path(path).with_suffix(".bin").stat().st_size
@@ -82,7 +94,8 @@ def _read_graph(core: ov.Core, path: Path) -> tuple[ov.Model, str | None, Manife
         outputs = {name for port in graph.outputs for name in port.names}
         plain = upgrade_manifest(json.loads(text) if text else None, outputs, path)
         manifest = Manifest(Scene.from_plain(plain["scene"]), plain["state"])
-    except (json.JSONDecodeError, LookupError, TypeError):
+        _ = manifest.scene.routine  # unpacking checks it
+    except (json.JSONDecodeError, binascii.Error, BadZipFile, zlib.error, LookupError, TypeError):
         raise UsageError(f"{path}: is damaged") from None
     if checksum != _checksum(path):
         raise UsageError(f"{path}: its .bin is damaged, or from another export")

@@ -8,6 +8,7 @@ from .frame import Frame, Image, Source, Video
 from .live import LiveSource
 from .locations import is_stream, is_url, shown_name
 from .opening import open_source, open_video
+from .packets import Packet, Tap
 from .writer import FileStems, VideoWriter
 
 __all__ = [
@@ -16,7 +17,9 @@ __all__ = [
     "Frame",
     "Image",
     "LiveSource",
+    "Packet",
     "Source",
+    "Tap",
     "Video",
     "VideoError",
     "VideoWriter",

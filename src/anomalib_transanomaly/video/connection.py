@@ -16,9 +16,10 @@ from av.container import InputContainer
 
 from anomalib_transanomaly.errors import VideoError
 
-from .decoding import Decoder, has_stamps, open_container, packet_stamp, stated_rate
+from .decoding import Decoder, has_stamps, open_container, packet_stamp, pixel_aspect, stated_rate
 from .frame import Frame, Image
 from .locations import is_camera
+from .packets import Codec, Packet, Tap
 from .stamps import measure_period, measure_rate
 from .tls import tls_arguments, tls_error
 
@@ -56,14 +57,19 @@ class Connection:
     head_start_s: float = _MAX_PROBE_S
 
 
-def connect(location: str, name: str, verify_tls: bool | str) -> Connection:
+def connect(location: str, name: str, verify_tls: bool | str, tap: Tap | None = None) -> Connection:
     """Open a camera or a URL. Errors mention only ``name``."""
     if is_camera(location):
-        return _connect_camera(location, name)
+        return _connect_camera(location, name, tap)
+    return _connect_stream(*open_stream(location, name, verify_tls), name, tap)
+
+
+def open_stream(location: str, name: str, verify_tls: bool | str) -> tuple[InputContainer, av.VideoStream]:
+    """Open a URL. Errors mention only ``name``."""
     options, arguments = tls_arguments(location, verify_tls, _TIMEOUT_S)
     options |= {"rtsp_flags": "prefer_tcp", "analyzeduration": str(av.time_base)}
     try:
-        container, stream = open_container(location, name, timeout=_TIMEOUT_S, options=options, **arguments)
+        return open_container(location, name, timeout=_TIMEOUT_S, options=options, **arguments)
     except VideoError as error:
         # FFmpeg has no more to say of a failed handshake.
         is_tls = location.lower().startswith(("https:", "rtsps:", "rtmps:")) and "Input/output error" in str(error)
@@ -71,16 +77,16 @@ def connect(location: str, name: str, verify_tls: bool | str) -> Connection:
     except URLError as error:
         is_tls = isinstance(error.reason, ssl.SSLError)
         raise (tls_error(name) if is_tls else VideoError(f"{name}: cannot be opened ({error.reason})")) from None
-    return _connect_stream(container, stream, name)
 
 
-def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str) -> Connection:
-    kind = container.format.name
-    # Live fragmented MP4 states a duration too, but no size.
-    is_recording = bool(has_stamps(stream) and container.duration) and (
-        kind in {*_SEGMENTED, "rtsp"} or (container.size or 0) > 0
-    )
-    opened = time.monotonic()
+def has_an_end(container: InputContainer, stream: av.VideoStream) -> bool:
+    """Tell a recording from a live stream. Live fragmented MP4 states a duration too, but no size."""
+    is_whole = container.format.name in {*_SEGMENTED, "rtsp"} or (container.size or 0) > 0
+    return bool(has_stamps(stream) and container.duration) and is_whole
+
+
+def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str, tap: Tap | None) -> Connection:
+    kind, is_recording, opened = container.format.name, has_an_end(container, stream), time.monotonic()
 
     def received() -> Iterator[_Received[av.Packet]]:
         try:
@@ -103,9 +109,13 @@ def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str
     rate = rate or stated
 
     def stamped() -> Iterator[av.Packet | None]:
+        codec = Codec(stream.codec_context.name, stream.codec_context.extradata, pixel_aspect(stream), rate or 25)
         for packet, arrival_s, _ in packets:
             if by_arrival:
                 packet.pts = packet.dts = None if arrival_s is None else round(arrival_s / _ARRIVAL_TICK_S)
+            if tap:
+                shown_s = None if packet.pts is None or tick_s is None else packet.pts * tick_s
+                tap(Packet(codec, bytes(packet), packet.is_keyframe, opened + (arrival_s or 0), shown_s))
             yield packet
         yield None  # the decoder still holds frames
 
@@ -123,14 +133,14 @@ def _connect_stream(container: InputContainer, stream: av.VideoStream, name: str
     return (connection := Connection(rate, frames(), steps, is_recording, head_start_s))
 
 
-def _connect_camera(location: str, name: str) -> Connection:
+def _connect_camera(location: str, name: str, tap: Tap | None) -> Connection:
     camera = cv2.VideoCapture(int(location) if location.isdecimal() else location)
     if not camera.isOpened():
         raise VideoError(f"{name}: no such file, and no camera that can be opened")
     stated = max(camera.get(cv2.CAP_PROP_FPS), 0) or None
 
     def received() -> Iterator[_Received[Frame]]:
-        started = None
+        started, codec = None, Codec("mjpeg", None, 1, stated or 25)
         try:
             for index in count():
                 is_read, bgr = camera.read()
@@ -138,6 +148,8 @@ def _connect_camera(location: str, name: str) -> Connection:
                     return
                 started = started or time.monotonic()
                 time_s = round(time.monotonic() - started, 6)
+                if tap:
+                    tap(Packet(codec, cv2.imencode(".jpg", bgr)[1].tobytes(), True, started + time_s, time_s))
                 image = cast("Image", cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
                 yield _Received(Frame(index, time_s, image), time_s, None)
         finally:

@@ -45,6 +45,11 @@ def has_stamps(stream: av.VideoStream) -> bool:
     return kind.name not in _BARE_JPEGS and av.format.Flags.no_timestamps not in av.format.Flags(kind.flags)
 
 
+def pixel_aspect(stream: av.VideoStream) -> float:
+    """Return a pixel's width over its height."""
+    return float(stream.sample_aspect_ratio or 1)
+
+
 def stated_rate(stream: av.VideoStream) -> float | None:
     """Return the frames a second that the stream claims, if that is a possible rate."""
     if stream.container.format.name in _BARE_JPEGS:
@@ -128,13 +133,18 @@ class Decoder:
                     yield None
 
     def _as_shown(self, picture: av.VideoFrame) -> Image:
-        width = round(picture.width * (self._stream.sample_aspect_ratio or 1))
-        tone_mapping = _TO_SDR if picture.color_trc in _HDR_TRANSFERS else {}
-        rgb = self._reformatter.reformat(picture, width=width, format="rgb24", threads=1, **tone_mapping)
-        image = cast("Image", rgb.to_ndarray())
-        if (matrix := picture.side_data.get("DISPLAYMATRIX")) is not None:
-            a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]  # shown x, y = a x + c y, b x + d y
-            if abs(b) > abs(a):
-                image, a, d = image.transpose(1, 0, 2), c, b
-            image = image[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-        return np.ascontiguousarray(image)
+        return as_shown(picture, pixel_aspect(self._stream), self._reformatter)
+
+
+def as_shown(picture: av.VideoFrame, aspect: float, reformatter: VideoReformatter) -> Image:
+    """Return a picture in RGB, with the shape, rotation and colours that a player gives it."""
+    width = round(picture.width * aspect)
+    tone_mapping = _TO_SDR if picture.color_trc in _HDR_TRANSFERS else {}
+    rgb = reformatter.reformat(picture, width=width, format="rgb24", threads=1, **tone_mapping)
+    image = cast("Image", rgb.to_ndarray())
+    if (matrix := picture.side_data.get("DISPLAYMATRIX")) is not None:
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]  # shown x, y = a x + c y, b x + d y
+        if abs(b) > abs(a):
+            image, a, d = image.transpose(1, 0, 2), c, b
+        image = image[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    return np.ascontiguousarray(image)

@@ -10,6 +10,7 @@ from .folder import FolderVideo
 from .frame import Source, Video, blamed_on
 from .live import RECONNECT_S, LiveSource
 from .locations import is_stream, shown_name
+from .packets import Tap
 from .stamps import MAX_RATE
 
 
@@ -35,9 +36,10 @@ def open_source(
     *,
     frame_rate: float | None = None,
     verify_tls: bool | str = True,
+    tap: Tap | None = None,
 ) -> Source:
     """Open a video, a frame folder, a camera (its number or device) or a URL."""
     name = str(location)
     if isinstance(location, int) or is_stream(name):
-        return LiveSource(name, reconnect_s, verify_tls)
+        return LiveSource(name, reconnect_s, verify_tls, tap)
     return open_video(name, frame_rate)

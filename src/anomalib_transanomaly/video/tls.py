@@ -33,13 +33,19 @@ def tls_error(name: str) -> VideoError:
 
 
 def _fetch(context: ssl.SSLContext, timeout_s: float, url: str, _: int, options: dict[str, str]) -> IO[bytes]:
-    parts = urlsplit(url)
-    if parts.scheme not in {"http", "https"}:  # a playlist must not read local files
+    if urlsplit(url).scheme not in {"http", "https"}:  # a playlist must not read local files
         raise OSError("a playlist may only name HTTP URLs")
+    request = request_with_login(url)
+    if "end_offset" in options:
+        request.add_header("Range", f"bytes={options.get('offset', 0)}-{int(options['end_offset']) - 1}")
+    return urlopen(request, timeout=timeout_s, context=context)
+
+
+def request_with_login(url: str) -> Request:
+    """Return a request for a URL that may hold ``user:password@``, which urllib would take for part of the host."""
+    parts = urlsplit(url)
     login, _at, host = parts.netloc.rpartition("@")
     request = Request(parts._replace(netloc=host).geturl())
     if login:
         request.add_unredirected_header("Authorization", f"Basic {b64encode(unquote(login).encode()).decode()}")
-    if "end_offset" in options:
-        request.add_header("Range", f"bytes={options.get('offset', 0)}-{int(options['end_offset']) - 1}")
-    return urlopen(request, timeout=timeout_s, context=context)
+    return request

@@ -14,7 +14,7 @@ from .frame import Image
 _MAX_STEM = 50  # characters, of up to four bytes each
 _TIME_BASE = Fraction(1, 90_000)
 # Closing the file turns the fragments into an ordinary MP4.
-_IN_FRAGMENTS = {"movflags": "+hybrid_fragmented+empty_moov", "frag_duration": "500000", "flush_packets": "1"}
+IN_FRAGMENTS = {"movflags": "+hybrid_fragmented+empty_moov", "frag_duration": "500000", "flush_packets": "1"}
 
 
 class VideoWriter:
@@ -27,7 +27,7 @@ class VideoWriter:
     """
 
     def __init__(self, path: Path, rate: float, *, survive_kill: bool = False) -> None:
-        muxing = _IN_FRAGMENTS if survive_kill else {"movflags": "+faststart"}
+        muxing = IN_FRAGMENTS if survive_kill else {"movflags": "+faststart"}
         self._container = av.open(str(path.absolute()), "w", options=muxing)
         self._encoding = {"preset": "veryfast", "crf": "20"} | ({"tune": "zerolatency"} if survive_kill else {})
         self._rate = Fraction(rate).limit_denominator(1001)

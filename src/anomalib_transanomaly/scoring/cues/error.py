@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-from anomalib_transanomaly.scoring.comparison import CELL, Comparison
+from anomalib_transanomaly.scoring.comparison import Comparison
 from anomalib_transanomaly.scoring.filters import Mean, filtered
+from anomalib_transanomaly.settings import CELL
 
 from .base import Cue
 

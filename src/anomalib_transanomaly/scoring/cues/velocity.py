@@ -14,7 +14,7 @@ from .base import Cue
 from .speed import half_clip_flows
 
 _DIRECTIONS = 8
-_ANY_DIRECTION = 0.17  # of the usual speed in a place's main direction: this much is usual in every other one
+_ANY_DIRECTION = 0.1  # of the usual speed in a place's main direction: this much is usual in every other one
 _TINY = 1e-4  # pixels
 
 
@@ -22,6 +22,7 @@ class VelocityCue(Cue):
     """How fast each place moves in each of eight directions, in pixels a frame. Shake and light do not count."""
 
     name = "velocity"
+    weight = 0.75
     least_usual = 0.05
     spread = 5.0  # each direction is seen less often than any motion at all, so its evidence is shared more widely
     far_weight = 3e-3

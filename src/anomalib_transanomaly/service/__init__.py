@@ -1,0 +1,1 @@
+"""``transanomaly watch``: many cameras, unattended. With OpenVINO exports, nothing here imports torch."""
