@@ -22,8 +22,7 @@ SCENES = ("UCSDped2", "UCSDped1")
 FAST = "`fast`"
 RETRAINED = {
     "retrained without the spatial transformer": {"spatial_depth": 0},
-    "retrained to predict the frame, not its change": {"predict_change": False},
-    "retrained without varying the light": {"light_jitter": 0.0},
+    "retrained with a decoder of 32 channels, for 1,000 iterations": {"decoder_width": 0, "iterations": 1000},
 }
 EXPORTS = {"f32": (None, "f32"), "`auto`": (None, "auto"), "`int8_ptq`": ("int8_ptq", "auto")}
 PUBLISHED = ("TransAnomaly as published (checkpoint chosen on the test set)", "", 96.4, "", 86.7)
@@ -32,17 +31,25 @@ PUBLISHED = ("TransAnomaly as published (checkpoint chosen on the test set)", ""
 def scorings(model: TransAnomaly, seen: Comparison) -> dict[str, tuple[Any, Comparison]]:
     """Return the preset's scoring, and the same with each part taken out."""
     own = model.post_processor
-    same_everywhere = {cue.name: seen.cues[cue.name] * cue.usual / cue.usual.mean() for cue in own.all_cues()}
+    velocity, error = own.cues["velocity"], own.cues["error"]
+    speeds = velocity(seen)
+    same_everywhere = {
+        "velocity": speeds.amax(dim=1, keepdim=True) / velocity.usual.amax(dim=1).mean(),
+        "error": seen.cues["error"] * error.usual / error.usual.mean(),
+    }
+    any_direction = {"velocity": speeds.amax(dim=1, keepdim=True) / velocity.usual.amax(dim=1, keepdim=True)}
 
-    def without(cue: str) -> Comparison:
-        return seen._replace(cues={name: values for name, values in seen.cues.items() if name != cue})
+    def without(*cues: str) -> Comparison:
+        return seen._replace(cues={name: values for name, values in seen.cues.items() if name not in cues})
 
     return {
         FAST: (own, seen),
         "without the prediction error": (own, without("error")),
-        "without the speed": (own, without("speed")),
+        "without the velocity": (own, without("velocity")),
+        "without its direction": (own, seen._replace(cues=seen.cues | any_direction)),
         "without the pace head": (own, without("pace")),
-        "without what is usual at each place": (own, seen._replace(cues=same_everywhere)),
+        "without the network: the velocity alone": (own, without("error", "pace")),
+        "without what is usual at each place": (own, seen._replace(cues=seen.cues | same_everywhere)),
         "scored by frame PSNR": (PSNRPostProcessor(), seen),
         "scored by sliding windows, 64/32": (SlidingWindowPostProcessor(), seen),
     }
@@ -74,6 +81,12 @@ def alarm_share(run: Run, *, anomalous: bool) -> float:
     return torch.tensor(run["frames"]["alarm"])[labels(run) == anomalous].float().mean().item()
 
 
+def found_at_2_percent(run: Run) -> float:
+    """Return one point of the ROC curve."""
+    scores = torch.tensor(run["frames"][FAST])
+    return (scores[labels(run)] > scores[~labels(run)].quantile(0.98)).float().mean().item()
+
+
 def on_clips(run: Run, *, parity: int) -> float:
     """Return the AUROC on the odd- or even-numbered clips."""
     return auroc(run, FAST, min_max=False, chosen=[int(clip[-1]) % 2 == parity for clip in run["frames"]["video"]])
@@ -84,6 +97,7 @@ DETAILS: dict[str, Callable[[Run], float]] = {
     "`image_AUROC` on even-numbered clips": partial(on_clips, parity=0),
     "anomalous frames that alarm": partial(alarm_share, anomalous=True),
     "normal frames that alarm": partial(alarm_share, anomalous=False),
+    "anomalous frames above the score that 2% of normal ones exceed": found_at_2_percent,
     "`pixel_AUROC`": lambda run: run["pixel_AUROC"],
     "`localisation_AUROC`": lambda run: run["localisation_AUROC"],
 }

@@ -3,6 +3,7 @@
 python benchmarks/speed.py datasets/ucsd results/TransAnomaly/UCSDped/UCSDped2/latest/weights/lightning/model.ckpt
 """
 
+import shutil
 import subprocess
 import sys
 import time
@@ -85,11 +86,10 @@ class Benchmark:
         method(Engine(callbacks=[watch], **QUIET), TransAnomaly(), ckpt_path=self.checkpoint, **data)
         return watch.scoring_s / watch.frames
 
-    def push_times(self, detectors: list[Detector], count: int) -> np.ndarray:
-        """Return the time of each push, taking turns over the detectors, once all are warm."""
-        pushes = islice(zip(cycle(detectors), cycle(self.images)), count + 5 * len(detectors))
-        times = [seconds(lambda d=detector, i=image: d.push(i), 1, warm_up=False) for detector, image in pushes]
-        return np.array(times[5 * len(detectors) :])
+    def push_times(self, detector: Detector, count: int) -> np.ndarray:
+        """Return the time of each push, once the detector is warm."""
+        images = islice(cycle(self.images), count + 5)
+        return np.array([seconds(partial(detector.push, image), 1, warm_up=False) for image in images][5:])
 
     def fast_export(self) -> Rows:
         """The fast preset on OpenVINO."""
@@ -100,28 +100,12 @@ class Benchmark:
         DemoScene("demo").prepare_data()
         yield "`fast` export, a short colour file", self.ratio(self.file_timer(self.fast, "demo/test/1_running.mp4"))
         detector = Detector.load(self.fast)
-        yield "`fast` export, `Detector.push`", self.ratio(lambda: self.push_times([detector], FRAMES // 2).mean())
-        times = self.push_times([detector], 2 * FRAMES)
+        yield "`fast` export, `Detector.push`", self.ratio(lambda: self.push_times(detector, FRAMES // 2).mean())
+        times = self.push_times(detector, 2 * FRAMES)
         yield "its 99th-percentile latency", f"{np.percentile(times, 99) / np.median(times):.2f}x the median"
 
-        before = psutil.Process().memory_info().rss
-        streams = [detector, *(detector.new_stream() for _ in range(7))]
-        turns = [[self.push_times(each, FRAMES // 2).mean() for each in (streams[:1], streams)] for _ in range(ROUNDS)]
-        share = np.median([one / all_of_them for one, all_of_them in turns])
-        added = (psutil.Process().memory_info().rss - before) / 7e6
-        yield "8 streams in one process", f"{share:.0%} of one stream's throughput; {added:.0f} MB for each added"
-
         for name in LARGE:
-            large_s = self.file_timer(self.fast, f"{name}.mp4")
-            both, alone = np.transpose([(large_s(), self.alone_s(detector, f"{name}.mp4")) for _ in range(ROUNDS)])
-            ratio = np.median(both / alone)
-            yield f"{name} file", f"{1000 * np.median(both):.1f} ms, {ratio:.2f}x decoding alone plus the model alone"
-
-    def alone_s(self, detector: Detector, video: str) -> float:
-        """Return the time to decode a frame of a video plus the time to score a small one."""
-        started = time.perf_counter()
-        length = sum(1 for _ in open_video(video).frames())
-        return (time.perf_counter() - started) / length + self.push_times([detector], length).mean()
+            yield f"`fast` export, a {name} file", self.ratio(self.file_timer(self.fast, f"{name}.mp4"))
 
     def score_command(self, video: str, *options: str) -> tuple[float, float, float]:
         """Run the command. Return the seconds to its first score and to its end, and its peak memory in MB."""
@@ -155,12 +139,18 @@ class Benchmark:
         yield "`fast` checkpoint, test on Ped2 with metrics and pictures", self.ratio(test_s, 3)
         predict_s = partial(self.engine_s, Engine.predict, dataset=VideoFile("small.mp4"))
         yield "`fast` checkpoint, predict", self.ratio(predict_s, 3)
-        for name, data in {"UCSD frames": UCSDped(self.ucsd), "1080p H.264": VideoFolder("1080p.mp4")}.items():
+        for at in range(8):  # in several files, so that the run has to go on decoding
+            Path("large").mkdir(exist_ok=True)
+            shutil.copy("1080p.mp4", f"large/{at}.mp4")
+        for name, data in {"UCSD frames": UCSDped(self.ucsd), "1080p H.264": VideoFolder("large")}.items():
             watch = Stopwatch()
             Engine(callbacks=[watch], max_steps=100, limit_val_batches=1, **QUIET).fit(
                 TransAnomaly("fast"), datamodule=data
             )
-            yield f"waiting for data in training, {name}", f"{watch.waiting_share():.1%} of the time"
+            yield (
+                f"waiting for data in the first 100 iterations, decoding included, {name}",
+                f"{watch.waiting_share():.1%} of the time",
+            )
 
     def paper(self) -> Rows:
         """The paper preset. Its weights are barely trained, which does not change its speed."""
@@ -170,8 +160,8 @@ class Benchmark:
         engine.fit(TransAnomaly(), datamodule=VideoFolder("short.mp4"))
         tuned_s = watch.iteration_s()
         yield (
-            "`paper`, a training iteration at batch 4",
-            f"{tuned_s:.1f} s, {self.plain.iteration_s(4, 1) / tuned_s:.2f}x plain",
+            f"`paper`, a training iteration at batch 4, in {'bf16' if has_bf16(torch.device('cpu')) else 'fp32'}",
+            f"{tuned_s:.1f} s, {self.plain.iteration_s(4, 1) / tuned_s:.2f}x plain in fp32",
         )
         exported = self.export(engine.best_model_path)
         variants = {"f32": (exported, "f32")}
@@ -180,7 +170,7 @@ class Benchmark:
         variants["`int8_ptq`"] = (self.export(engine.best_model_path, "int8_ptq", VideoFolder("short.mp4")), "auto")
         for name, (path, precision) in variants.items():
             detector = Detector.load(path, precision=precision)
-            self.push_times([detector], 0)
+            self.push_times(detector, 0)
             push_s = partial(seconds, partial(detector.push, self.images[0]), 2, warm_up=False)
             yield f"`paper` export, {name}", self.ratio(push_s)
 

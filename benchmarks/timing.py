@@ -50,6 +50,5 @@ class Stopwatch(Callback):
         return float(np.median(np.diff(self.ends)))
 
     def waiting_share(self) -> float:
-        """Return the share of the run's second half that passed between iterations."""
-        half = len(self.ends) // 2
-        return sum(np.subtract(self.starts[half + 1 :], self.ends[half:-1])) / (self.ends[-1] - self.ends[half])
+        """Return the share of the run that passed between iterations."""
+        return sum(np.subtract(self.starts[1:], self.ends[:-1])) / (self.ends[-1] - self.starts[0])

@@ -1,5 +1,6 @@
 """Cameras and servers on loopback."""
 
+import json
 import socket
 import subprocess
 import threading
@@ -11,21 +12,24 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import av
 import cv2
 import yaml
+from paho.mqtt.client import CallbackAPIVersion, Client
 
 from support import HEIGHT, WIDTH, wait_for
 
 
 @contextmanager
-def _http(respond, tls=None):
+def _http(respond, tls=None, port=0):
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
             with suppress(OSError, av.FFmpegError):  # the client has gone
                 respond(self)
 
+        do_POST = do_GET  # noqa: N815
+
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -119,11 +123,56 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@contextmanager
-def rtsp_server(folder, user, password):
-    """Run mediamtx, with RTSP over TCP alone."""
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+def webhook(received, port=0, status=200):
+    """Append each posted message to a list."""
+
+    def respond(handler):
+        received.append(json.loads(handler.rfile.read(int(handler.headers["Content-Length"]))))
+        handler.send_response(status)
+        handler.end_headers()
+
+    return _http(respond, port=port)
+
+
+@contextmanager
+def broker(folder, port):
+    """Run mosquitto."""
+    (folder / "mosquitto.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+    with subprocess.Popen(["mosquitto", "-c", folder / "mosquitto.conf"], stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: _listens(port), 20)
+            yield
+        finally:
+            server.kill()
+
+
+@contextmanager
+def subscribed(port):
+    """Yield a list that grows by the topic and the text of everything that a broker gets."""
+    heard, is_ready, client = [], threading.Event(), Client(CallbackAPIVersion.VERSION2)
+    client.on_message = lambda _, __, message: heard.append((message.topic, message.payload.decode()))
+    client.on_connect = lambda *_: client.subscribe("#", 1)
+    client.on_subscribe = lambda *_: is_ready.set()
+    client.reconnect_delay_set(0.02, 0.02)  # so that it is back before any publisher is
+    client.connect("127.0.0.1", port)
+    client.loop_start()
+    try:
+        wait_for(is_ready.is_set, 20)
+        yield heard
+    finally:
+        client.disconnect()
+        client.loop_stop()
+
+
+@contextmanager
+def rtsp_server(folder, user, password, port=None):
+    """Run mediamtx, with RTSP over TCP alone."""
+    port = port or free_port()
     config = {
         **dict.fromkeys(("rtmp", "hls", "webrtc", "srt"), False),
         "rtspAddress": f"127.0.0.1:{port}",
@@ -140,7 +189,7 @@ def rtsp_server(folder, user, password):
             assert server.poll() is None, (folder / "log").read_text()
             yield f"127.0.0.1:{port}"
         finally:
-            server.terminate()
+            server.kill()
 
 
 @contextmanager

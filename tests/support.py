@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import subprocess
 import sys
 import time
@@ -168,6 +169,20 @@ def wait_for(condition, timeout_s=120):
     while not condition():
         assert time.monotonic() < deadline, "waited too long"
         time.sleep(0.05)
+
+
+def in_browser(page, script, value):
+    """Open a page in Chromium, run a script in it, and return a value once all has loaded."""
+    probe = Path(page).with_name("probe.html")
+    added = f"<script>{script}; onload = () => document.title = {value}</script></body>"
+    probe.write_text(Path(page).read_text().replace("</body>", added))
+    options = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = ["chromium", *options.split(), "--disable-component-update", *as_root, "--user-data-dir=profile"]
+    shown = subprocess.run(
+        [*command, "--dump-dom", probe.resolve().as_uri()], capture_output=True, text=True, timeout=120
+    )
+    return re.search("<title>(.*)</title>", shown.stdout)[1]
 
 
 def ucsd_layout(category, label_file=False):

@@ -2,9 +2,11 @@
 
 import json
 import re
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
 from anomalib.data import UCSDped
 
 from anomalib_transanomaly import TransAnomaly
@@ -50,3 +52,21 @@ def test_the_learning_curve_ends_on_the_engines_figures(ucsd):
     assert "\n| 2 | " in output
     *_, min_max, raw = map(float, re.search(r"\n\| 4 \|(.*)\|", output)[1].split("|"))
     assert [min_max, raw] == pytest.approx([100 * metrics["regularity_AUROC"], 100 * metrics["image_AUROC"]], abs=0.06)
+
+
+@torch.no_grad()
+def test_the_plain_yardstick_is_the_real_generator(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    plain = import_module("plain").Plain(**TINY_PAPER)
+    frames = torch.rand(2, 4, *plain.shape) * 2 - 1
+    assert plain.predict(frames).std() > 0.01
+    torch.testing.assert_close(plain.predict(frames), plain.paper.model.generator(frames))
+
+
+def test_the_sites_measures_are_those_of_a_case_worked_by_hand(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    spans = [("motion", 10, 29), ("still", 45, 49), ("camera", 90, 94)]
+    events = [{"kind": kind, "start_frame": first, "end_frame": last} for kind, first, last in spans]
+    video = {"rate": 5, "length": 100, "frames": [0, 1, 20, 21], "scores": [0.1, 0.6, 0.4, 0.9], "events": events}
+    cells = import_module("sites").measures({"a": video}, [("a", 20, 39), ("a", 60, 69)])
+    assert cells == ["0.750", "1 of 2", "33%", 1, "28.6%", "50.0%", 1]

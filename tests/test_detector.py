@@ -12,7 +12,7 @@ from anomalib_transanomaly import Detector, TransAnomaly, VideoFolder
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.outputs.summary import Curve
 from anomalib_transanomaly.runtime import Result
-from anomalib_transanomaly.runtime.events import EventBuilder
+from anomalib_transanomaly.runtime.motion_events import MotionEvents
 from anomalib_transanomaly.video import VideoError, open_video
 from support import EVENT, EVENT_BOX, TINY, decode, engine, scene, write_frames, write_video
 
@@ -149,7 +149,7 @@ def test_a_wrong_frame_is_refused(exported, frame):
 
 
 def events_of(alarms):
-    builder = EventBuilder()
+    builder = MotionEvents(None, 1.0, 10)
     results = [
         Result(at, at / 10, 0.6 + at / 1e4 if alarm else 0.1, 30, 0.5, (1, 1), None) for at, alarm in enumerate(alarms)
     ]

@@ -1,12 +1,12 @@
 """``transanomaly score``, as a user runs it."""
 
-import os
+import base64
 import re
 import shutil
 import signal
-import subprocess
 import time
 from fractions import Fraction
+from io import BytesIO
 from pathlib import Path
 
 import av
@@ -21,6 +21,7 @@ from support import (
     contents,
     decode,
     finish,
+    in_browser,
     read_rows,
     run,
     scene,
@@ -127,17 +128,27 @@ def test_the_report_and_the_annotated_copy_open_in_a_browser(exported, yard):
     run("transanomaly", "score", exported, yard / "test", "--output", "out", "--video", "true")
     page = Path("out/report.html").read_text()
     assert not re.search(r'(src|href)="(?!data:|#)', page)
-    probe = """<video src="annotated/event.mp4"></video><script>onload = () => document.title = [
-        document.images[0].naturalWidth, document.querySelectorAll("polyline")[0].points.length,
-        document.querySelector("video").videoWidth, document.querySelector("video").duration]</script>"""
-    Path("out/probe.html").write_text(page.replace("</body>", probe))
-    options = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = ["chromium", *options.split(), "--disable-component-update", *as_root, "--user-data-dir=profile"]
-    shown = subprocess.run(
-        [*command, "--dump-dom", Path("out/probe.html").resolve().as_uri()], capture_output=True, text=True, timeout=120
-    )
-    assert "<title>320,56,96,6</title>" in shown.stdout
+    script = """document.querySelector(".outline").click();
+        const video = document.querySelector("dialog[open] video");
+        const width = (query) => document.querySelector(query).width"""
+    value = """[document.images[0].naturalWidth, document.querySelector("polyline").points.length, video.videoWidth,
+        video.duration, width("dialog img") > width("section img"), document.querySelector(".kind").textContent]"""
+    assert in_browser("out/report.html", script, value) == "96,56,96,6,true,motion"
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_report_shows_clean_pictures_and_sorts_them(exported):
+    frames = scene(200, 10, event=[*range(20, 35), *range(90, 105), *range(160, 175)])
+    write_video("a b#.mp4", frames)
+    run("transanomaly", "score", exported, "a b#.mp4", "--output", "out")
+    rows = read_rows("out/events.csv")
+    worst = max(rows, key=lambda row: float(row["peak_score"]))
+    shown = base64.b64decode(re.search(r"jpeg;base64,([^\"]+)", Path("out/report.html").read_text())[1])
+    assert np.abs(np.asarray(PIL.Image.open(BytesIO(shown)), float) - frames[int(worst["peak_frame"])]).mean() < 4
+    script = """order.value = "latest"; order.onchange(); document.querySelector(".picture").click()"""
+    value = """[...document.querySelectorAll(".events figure")].map((each) => +each.dataset.rank)
+        + ";" + document.querySelector("dialog video").duration"""
+    assert in_browser("out/report.html", script, value) == "16,9,2;20"
 
 
 def test_overwriting_erases_nothing_until_there_is_something_to_write_and_then_all(exported, yard):
