@@ -101,16 +101,18 @@ def test_samples_are_consecutive_and_a_tenth_of_every_video_is_held_out(monkeypa
     assert set(reads.values()) == {1}
 
 
-def test_long_footage_is_sampled_evenly_and_decoded_only_when_needed(monkeypatch):
+def test_long_footage_is_sampled_over_all_its_length_and_decoded_only_when_needed(monkeypatch):
     monkeypatch.setattr(normal, "MAX_FRAMES", 100)
-    monkeypatch.setattr(normal, "_SEGMENT_FRAMES", 25)
+    monkeypatch.setattr(normal, "_SAMPLED_SEGMENT_FRAMES", 25)
     videos, reads, read_image = numbered_videos(1000), [], folder.read_image
     monkeypatch.setattr(folder, "read_image", lambda path, **_: reads.append(int(path.stem) - 1) or read_image(path))
     samples = TrainingSamples(NormalFootage(videos, TransAnomaly(**TINY_PAPER).clip_spec))
+    assert len(reads) <= 1000 / 10 + 24 * 11  # the survey: a look a second, and its probes
+    reads.clear()
     samples[0]
     assert len(reads) == 25
     list(samples)
-    assert reads[::25] == [0, 325, 650, 975]
+    assert reads[::25] == [100, 350, 600, 850]
 
 
 def labelled_frames(batches):

@@ -134,10 +134,9 @@ def test_a_faster_source_is_thinned_and_a_slower_one_refused(exported):
     assert len(list(Detector.load(exported, allow_slower=True).score("slow.mp4"))) == 56
 
 
-def test_another_scene_is_pointed_out(exported, caplog):
-    write_frames("other", np.random.default_rng(0).integers(0, 255, (30, 64, 96, 3), dtype=np.uint8))
-    list(Detector.load(exported).score("other"))
-    assert "other: nearly every frame alarms (26 of 26)" in caplog.text
+def test_another_scene_is_a_camera_event(exported):
+    write_frames("other", np.random.default_rng(0).integers(0, 255, (40, 64, 96, 3), dtype=np.uint8))
+    assert [(event.kind, event.reason) for event in Detector.load(exported).events("other")] == [("camera", "moved")]
 
 
 @pytest.mark.parametrize(
@@ -150,9 +149,8 @@ def test_a_wrong_frame_is_refused(exported, frame):
 
 def events_of(alarms):
     builder = MotionEvents(None, 1.0, 10)
-    results = [
-        Result(at, at / 10, 0.6 + at / 1e4 if alarm else 0.1, 30, 0.5, (1, 1), None) for at, alarm in enumerate(alarms)
-    ]
+    scores = (0.6 + at / 1e4 if alarm else 0.1 for at, alarm in enumerate(alarms))
+    results = [Result(at, at / 10, score, 30, 0.5, (1, 1), np.float32([[score]])) for at, score in enumerate(scores)]
     return list(dict.fromkeys(filter(None, map(builder.add, results))))
 
 

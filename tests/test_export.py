@@ -143,7 +143,9 @@ def test_the_step_graph_takes_the_scene_as_inputs_and_gives_the_raw_maps(exporte
         outputs = step(inputs)
         history = [*history[1:], {part: outputs[state_port(part)] for part in manifest.state}]
     usual = manifest.scene.usual
-    amounts = outputs["level_speed"] / usual["speed"] + 0.4 * outputs["level_error"] / usual["error"]
+    assert outputs["level_disturbance"] < 1.5 * usual["disturbance"]
+    velocity = (outputs["level_velocity"] / usual["velocity"]).max(axis=1, keepdims=True)
+    amounts = 0.75 * velocity + 0.4 * outputs["level_error"] / usual["error"]
     assert outputs["raw_score"] == pytest.approx((20 * np.log10(amounts) + 0.3 * outputs["level_pace"]).max(), abs=1e-3)
     doubled = step(inputs | {f"usual_{cue}": 2 * level for cue, level in usual.items()})
     assert outputs["raw_score"] - doubled["raw_score"] == pytest.approx(20 * np.log10(2), abs=1e-3)

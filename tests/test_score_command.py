@@ -160,7 +160,8 @@ def test_overwriting_erases_nothing_until_there_is_something_to_write_and_then_a
         run("transanomaly", "score", exported, source, "--output=out", "--overwrite=true", status=1)
         assert contents("out") == before
     run("transanomaly", "score", exported, yard / "test/quiet.mp4", "--output=out", "--overwrite=true")
-    assert {path.name for path in Path("out").iterdir()} == {"scores.csv", "events.csv", "report.html", "notes.txt"}
+    ours = {"scores.csv", "events.csv", "report.html", ".finished.jsonl"}
+    assert {path.name for path in Path("out").iterdir()} == {*ours, "notes.txt"}
     assert not read_rows("out/events.csv")
 
 

@@ -86,7 +86,7 @@ def test_motion_is_judged_against_what_is_usual_at_each_place():
     for speeds in [(1, 2)] * 3 + [(0, 0)] * 30:  # quiet spells do not lower what is usual
         learnt.add(speed(*speeds).numpy())
     usual, fast_far, fast_near = (
-        MotionPostProcessor()(
+        MotionPostProcessor(cues=[SpeedCue()])(
             still._replace(cues={"speed": speed(*each) / torch.tensor(learnt.result(0.05))})
         ).raw_score.item()
         for each in ((1, 2), (2, 2), (1, 4))

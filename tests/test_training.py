@@ -11,9 +11,9 @@ from lightning.pytorch import Callback, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from sklearn.metrics import roc_auc_score
 
-from anomalib_transanomaly import DemoScene, Detector, SlidingWindowPostProcessor, TransAnomaly, VideoFile, VideoFolder
+from anomalib_transanomaly import DemoScene, Detector, ErrorCue, MotionPostProcessor, PaceCue, SlidingWindowPostProcessor, TransAnomaly, VideoFile, VideoFolder
 from anomalib_transanomaly.errors import UsageError
-from support import EVENT, TINY, TINY_PAPER, engine, fit, read_rows, scores_of
+from support import EVENT, TINY, TINY_PAPER, engine, fit, read_rows, scene, scores_of, write_video
 
 
 def saved(path):
@@ -26,14 +26,18 @@ def assert_same_state(first, second):
 
 
 def test_training_on_the_demo_scene_clearly_beats_no_training():
-    def auroc(model):
-        return engine().test(model, datamodule=DemoScene())[0]["image_AUROC"]
+    def auroc(model, **options):
+        return engine().test(model, datamodule=DemoScene(), **options)[0]["image_AUROC"]
+
+    def without_flow(*preset, **settings):  # which needs no training to find a figure that walks the wrong way
+        scoring = MotionPostProcessor(cues=[ErrorCue(), PaceCue()])
+        return TransAnomaly(*preset, **settings, post_processor=scoring, visualizer=False)
 
     seed_everything(0)
     model = TransAnomaly("fast", image_size=128, visualizer=False)
-    untrained = auroc(model)
-    fit(DemoScene(), 200, model)
-    assert auroc(model) > max(0.9, untrained + 0.1)
+    checkpoint = fit(DemoScene(), 200, model)
+    assert auroc(model) > 0.9
+    assert auroc(without_flow(), ckpt_path=checkpoint) > auroc(without_flow("fast", image_size=128)) + 0.1
 
 
 def test_a_test_scores_every_frame_from_the_fifth_and_draws_them(checkpoint, yard_data):
@@ -82,10 +86,16 @@ def test_held_out_normal_video_alarms_at_the_stated_rate(checkpoint, yard_data):
             alarms.extend(outputs.pred_label.tolist())
 
     engine(callbacks=[Count()]).validate(
-        TransAnomaly(false_alarm_rate=0.25), datamodule=yard_data, ckpt_path=checkpoint
+        TransAnomaly(scoring="psnr", false_alarm_rate=0.25), datamodule=yard_data, ckpt_path=checkpoint
     )
     assert len(alarms) == 6 * 8
     assert np.mean(alarms) == pytest.approx(0.25, abs=0.05)
+
+
+def test_new_normal_video_alarms_at_the_stated_rate(checkpoint):
+    detector, videos = Detector.load(checkpoint, false_alarm_rate=0.25), range(20, 32)
+    results = (each for seed in videos for each in detector.score(write_video("new.mp4", scene(80, seed))))
+    assert np.mean([result.is_anomalous for result in results]) == pytest.approx(0.25, abs=0.05)
 
 
 def test_the_recipe_sets_the_length_unless_the_user_does(yard_data):

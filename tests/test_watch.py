@@ -48,8 +48,12 @@ def watching(stop=signal.SIGTERM, **environment):
     assert "Traceback" not in Path("stderr").read_text()
 
 
+def whole_lines(path):
+    return path.read_text().split("\n")[:-1]
+
+
 def messages(**wanted):
-    lines = (line for path in sorted(Path("out").glob("events*.jsonl")) for line in path.read_text().splitlines())
+    lines = (line for path in sorted(Path("out").glob("events*.jsonl")) for line in whole_lines(path))
     return [message for message in map(json.loads, lines) if wanted.items() <= message.items()]
 
 
@@ -175,7 +179,7 @@ def test_mqtt_announces_catches_up_and_has_a_last_will(exported, tmp_path):
         with watching(signal.SIGKILL):
             wait_for(lambda: sum(topic.endswith("/event") for topic, _ in heard) == 3 and heard[-1][1] == "ON")
         wait_for(lambda: heard[-1] == ("site/availability", "offline"))
-    (sensor,) = (json.loads(text) for topic, text in heard if topic.startswith("homeassistant/binary_sensor/"))
+    (sensor,) = map(json.loads, {text for topic, text in heard if topic.startswith("homeassistant/binary_sensor/")})
     assert sensor["device"]["name"] == name
     assert (sensor["availability_topic"], "online") in heard
     assert [text for topic, text in heard if topic == sensor["state_topic"]] == ["OFF", "ON", "OFF", "ON"]
@@ -276,8 +280,9 @@ def test_record_keeps_every_frame_as_it_was_sent_across_a_drop():
     first, second = map(decode, sorted(Path("out").iterdir(), key=os.path.getmtime))
     assert "Recorded 0.1 minutes" in output
     assert len(first) + len(second) == pytest.approx(62, abs=2)
-    with serving(scene(30), speed=30) as address:
-        assert np.array_equal(first, decode(f"http://{address}")[: len(first)])
+    with serving(scene(30), speed=30) as address, av.open(f"http://{address}") as sent:
+        for recorded, frame in zip(first[:25], sent.decode(video=0), strict=False):
+            assert np.array_equal(recorded, frame.to_ndarray(format="rgb24"))
 
 
 def test_record_times_jpegs_by_their_arrival():

@@ -24,6 +24,7 @@ _USUAL_DISTANCE = 0.9  # a quantile: a desk or a doorway gets more leeway than a
 _STILL_SHARE = 1.0
 _MOST_JUDGED = 4096  # looks, for what is usual of the view
 _USUAL_SHARE = 0.25  # the usual contrast, sharpness and match are those of the worst such share of looks
+_DIM = 0.3  # of the contrast by day: looks with less, as of a dark night, say nothing of the view
 _FEWEST_FLICKERS, _LEAST_FLICKER = 5, 0.02
 
 
@@ -56,7 +57,9 @@ def learn_looks(survey: Survey) -> tuple[Background, View]:
 
     others = [_others(folds.views, at) for at in range(len(folds.places))]
     sample = range(0, len(survey), math.ceil(len(survey) / _MOST_JUDGED))
-    usual = np.quantile([impression(survey[at], others[folds.of(at)]) for at in sample], _USUAL_SHARE, axis=0)
+    seen = [impression(survey[at], others[folds.of(at)]) for at in sample]
+    dim = _DIM * np.quantile([each.contrast for each in seen], 0.9)
+    usual = np.quantile([each for each in seen if each.contrast > dim], _USUAL_SHARE, axis=0)
     views, none = np.concatenate(folds.views).astype(np.float16), np.empty((0, len(Impression._fields)), np.float32)
     least_flicker = _least_flicker(survey) if len(survey.flickers) >= _FEWEST_FLICKERS else 0.0
     return background, _with_exceptions(View(views, usual.astype(np.float32), none, least_flicker), survey)

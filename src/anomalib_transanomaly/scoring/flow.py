@@ -35,7 +35,7 @@ def optical_flow(before: Tensor, after: Tensor) -> Tensor:
 
 def steady_flow(before: Tensor, after: Tensor) -> Tensor:
     """Return ``optical_flow`` without what the camera's shake, a change of light or noise would add to it."""
-    halves = _equally_lit(*(filtered(channel_mean(frames), _HALVE) for frames in (before, after)))
+    *halves, relighting = _equally_lit(*(filtered(channel_mean(frames), _HALVE) for frames in (before, after)))
     quarters = [filtered(each, _HALVE) for each in halves]
     # Each pass of Lucas-Kanade gets only part of a large shift, and the coarsest has the longest reach.
     shake = 2 * _shake(*(filtered(each, _HALVE) for each in quarters))
@@ -43,19 +43,25 @@ def steady_flow(before: Tensor, after: Tensor) -> Tensor:
         shake = shake + _shake(_moved(quarters[0], shake), quarters[1])
 
     before, after = _moved(quarters[0], shake), quarters[1]
-    coarse = _solve(filtered(_products(before, after), _WINDOW), _damping(before, after))
+    coarse = _solve(filtered(_products(before, after), _WINDOW), _damping(before, after, relighting))
     flow = filtered(2 * coarse, Upsample(int(halves[0].shape[-1])))
     before, after = _moved(halves[0], flow + 2 * shake), halves[1]
     sums = filtered(filtered(_products(before, after, flow), _HALVE), Mean(3, padding=1))
-    return 2 * _solve(sums, _damping(before, after))
+    return 2 * _solve(sums, _damping(before, after, relighting))
 
 
-def _equally_lit(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
-    """Take each place's light out of both frames, and give the first the contrast of the second."""
+def _equally_lit(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Take each place's light out of both frames, and give the first the contrast of the second.
+
+    Returns:
+        The two, and the share by which the light changed in most of the picture.
+    """
     size = int(before.shape[-1])
     side = min(_LIGHT_PIXELS, size)
-    light_before, light_after = (filtered(filtered(each, Mean(side, side)), Upsample(size)) for each in (before, after))
-    return (before - light_before) * ((light_after - _BLACK) / (light_before - _BLACK)), after - light_after
+    light_before, light_after = (filtered(each, Mean(side, side)) for each in (before, after))
+    gain = (light_after - _BLACK) / (light_before - _BLACK)
+    light_before, light_after, gains = (filtered(each, Upsample(size)) for each in (light_before, light_after, gain))
+    return (before - light_before) * gains, after - light_after, block_median(gain + -1)
 
 
 def _shake(before: Tensor, after: Tensor) -> Tensor:
@@ -64,9 +70,12 @@ def _shake(before: Tensor, after: Tensor) -> Tensor:
     return block_median(_solve(filtered(_products(before, after), Mean(side, side)), _SHAKE_DAMPING))
 
 
-def _damping(moved: Tensor, after: Tensor) -> Tensor:
-    """Follow the noise, which is what motion leaves unexplained in most of the picture."""
-    return _LEAST_DAMPING + _DAMPING_PER_NOISE * block_median((after - moved).square())
+def _damping(moved: Tensor, after: Tensor, relighting: Tensor) -> Tensor:
+    """Follow the noise, which is what motion leaves unexplained in most of the picture, and any jump of the light.
+
+    Such a jump also bends the tones and clips the highlights, which no gain undoes.
+    """
+    return _LEAST_DAMPING + _DAMPING_PER_NOISE * block_median((after - moved).square()) + relighting * relighting
 
 
 def _moved(pictures: Tensor, flow: Tensor) -> Tensor:

@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 _HALF_RATE_SCORES = 128
 _HIGH_SHARE = 0.2  # of normal scores: those that come near the threshold
 _LEAST_ACTIVE_S = 30
+_LEAST_BAR_DB = 4.0  # over the usual levels. Where nothing moved, scores are so low that a cloud would top them all.
 
 RawScores = Callable[[Tensor], Iterable[np.ndarray]]
 """Given consecutive resized frames, it yields their raw scores and raw peaks, (2, B) at a time."""
@@ -172,6 +173,8 @@ def _with_normal_scores(scene: Scene, scored: _Scored, footage: NormalFootage) -
     weights, lengths = [run.weight for run, _ in scored], [scores.shape[1] for scores in series]
     levels = [sustained(scores[0], event_frames(footage.rate)) for scores in series]
     motion = Incidents.of(levels, weights, footage.rate, np.dot(weights, lengths).item() / footage.rate)
+    if scene.usual and footage.survey.active_s < _LEAST_ACTIVE_S:
+        motion = replace(motion, floor_db=_LEAST_BAR_DB)
     normal_scores = representative(np.hstack(series), np.repeat(weights, lengths))
     return replace(scene, normal_scores=normal_scores).with_routine(Routine(motion, *footage.looks))
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from anomalib_transanomaly.scene import Floats
 from anomalib_transanomaly.scoring.comparison import Comparison
+from anomalib_transanomaly.scoring.filters import block_median
 from anomalib_transanomaly.scoring.flow import steady_flow
 
 from .base import Cue
@@ -15,7 +16,8 @@ from .speed import half_clip_flows
 
 _DIRECTIONS = 8
 _ANY_DIRECTION = 0.1  # of the usual speed in a place's main direction: this much is usual in every other one
-_TINY = 1e-4  # pixels
+_CLEAN_SPEED, _WORST_NOISE = 0.04, 4.0  # the median in clean video, and the worst place's multiple of any excess
+_TINY = 1e-3  # pixels
 
 
 class VelocityCue(Cue):
@@ -23,7 +25,7 @@ class VelocityCue(Cue):
 
     name = "velocity"
     weight = 0.75
-    least_usual = 0.05
+    least_usual = 0.2
     spread = 5.0  # each direction is seen less often than any motion at all, so its evidence is shared more widely
     far_weight = 3e-3
 
@@ -34,10 +36,15 @@ class VelocityCue(Cue):
     def forward(self, comparison: Comparison) -> Tensor:
         """Return the clip's direction at the speed of its slower half: a dropped frame speeds up only one."""
         x, y = half_clip_flows(comparison, self.name)
-        (x1, x2), (y1, y2), speeds = (each.split(1, dim=1) for each in (x, y, (x * x + y * y).sqrt()))
+        (x1, x2), (y1, y2), (one, other) = (each.split(1, dim=1) for each in (x, y, (x * x + y * y).sqrt()))
+        # What swings back, as a leaf or a flickering edge does, is not travelling.
+        agreement = (2 * (x1 * x2 + y1 * y2) / (one * other + _TINY**2)).clamp(0, 1)
+        speed = torch.minimum(one, other)
+        # Noise and shake raise the speed everywhere, and by several times as much in the worst place.
+        noise = (block_median(speed) + -_CLEAN_SPEED).relu()
+        speed = (speed * agreement + -_WORST_NOISE * noise).relu()
         x, y = x1 + x2, y1 + y2
-        gain = torch.minimum(*speeds) / ((x * x + y * y).sqrt() + _TINY)
-        cosines, sines = _directions(x.device)
+        gain, (cosines, sines) = speed / ((x * x + y * y).sqrt() + _TINY), _directions(x.device)
         return comparison.window_means((gain * x * cosines + gain * y * sines).relu())
 
     def adjust_usual(self, usual: Floats) -> Floats:
