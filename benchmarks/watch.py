@@ -151,9 +151,8 @@ def _count_losses(vans: list[tuple[str, float]], posted: list[Any], published: l
     clips = [Path("out", each["clip"]) for each in written if each["phase"] == "end" and each["clip"]]
     print(f"Vans in view of a running service: {len(vans)}; with an event: {found}")
     print(f"Events: {len(starts)}, of which {len(seen)} motion or still; ended: {len(written) - len(starts)}")
-    print(
-        f"Clips named: {len(clips)}; that decode: {sum(path.exists() and any(open_video(path).frames()) for path in clips)}"
-    )
+    whole = sum(path.exists() and any(open_video(path).frames()) for path in clips)
+    print(f"Clips named: {len(clips)}; that decode: {whole}")
     for name, got in {"webhook": posted, "MQTT": published}.items():
         once = list({(each["id"], each["phase"]): each for each in got}.values())
         print(
@@ -193,9 +192,8 @@ def capacity(ucsd: Path, model: Path, cameras: int = 40) -> None:
     rates, skipped = np.transpose([(each["rate"], each["skipped_share"]) for each in states])
     scored = (rates * (1 - skipped)).sum()
     print(f"A file: {file_rate:.0f} frames a second. {cameras} cameras: {scored:.0f}, {scored / file_rate:.0%} of that")
-    print(
-        f"Skipped: {skipped.min():.1%} to {skipped.max():.1%}. Each added camera: {np.diff(memory)[0] / (cameras - 1):.0f} MB"
-    )
+    print(f"Skipped: {skipped.min():.1%} to {skipped.max():.1%}")
+    print(f"Each added camera: {np.diff(memory)[0] / (cameras - 1):.0f} MB")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -79,6 +80,20 @@ def test_scoring_stays_in_f32_when_the_runtime_lowers_the_network(request, train
     onnx = engine().export(TransAnomaly(), "onnx", "export", ckpt_path=request.getfixturevalue(trained))
     stock = OpenVINOInferencer(onnx, "CPU").predict(decode(yard / "test/event.mp4")).pred_score
     np.testing.assert_allclose(stock, f32, atol=0.01)
+
+
+def test_the_runtime_lowers_no_step_of_the_flow_or_the_score(exported):
+    """OpenVINO drops the mark from nodes that it rewrites. Only a CPU with bfloat16 shows that."""
+    graph = ov.Core().read_model(exported.with_name("model_step.xml"))
+    graph.reshape({"frame": [1, 64, 96, 3]})
+    lowered = [
+        node.friendly_name
+        for node in ov.Core().compile_model(graph, "CPU").get_runtime_model().get_ops()
+        if "bf16" in node.get_rt_info()["outputPrecisions"].astype(str)
+    ]
+    if not lowered:
+        pytest.skip("needs a CPU with bfloat16")
+    assert not [name for name in lowered if re.search(r"post_processor|^aten::(sub|div|mul|matmul|permute)/", name)]
 
 
 @pytest.mark.parametrize("kind", ["openvino", "onnx", "torch"])

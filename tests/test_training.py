@@ -11,7 +11,17 @@ from lightning.pytorch import Callback, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from sklearn.metrics import roc_auc_score
 
-from anomalib_transanomaly import DemoScene, Detector, ErrorCue, MotionPostProcessor, PaceCue, SlidingWindowPostProcessor, TransAnomaly, VideoFile, VideoFolder
+from anomalib_transanomaly import (
+    DemoScene,
+    Detector,
+    ErrorCue,
+    MotionPostProcessor,
+    PaceCue,
+    SlidingWindowPostProcessor,
+    TransAnomaly,
+    VideoFile,
+    VideoFolder,
+)
 from anomalib_transanomaly.errors import UsageError
 from support import EVENT, TINY, TINY_PAPER, engine, fit, read_rows, scene, scores_of, write_video
 
@@ -260,3 +270,13 @@ def test_a_test_in_a_fresh_folder_does_not_stop_the_next_training(checkpoint, ya
 def test_an_impossible_setting_is_refused_by_its_name(settings):
     with pytest.raises(UsageError, match=f"{next(iter(settings))} is"):
         TransAnomaly(**settings)
+
+
+def test_a_model_can_learn_and_score_at_a_lower_rate_than_its_video(yard):
+    run = engine(max_steps=3)
+    run.fit(TransAnomaly("fast", frame_rate=5, **TINY), datamodule=VideoFolder(yard / "normal"))
+    detector = Detector.load(run.best_model_path)
+    assert detector.frame_rate == 5
+    assert [result.frame for result in detector.score(yard / "test/quiet.mp4")] == list(range(8, 30, 2))
+    with pytest.raises(UsageError, match="frame_rate is 10 but the checkpoint was trained with 5"):
+        engine().export(TransAnomaly(frame_rate=10), "torch", "export", ckpt_path=run.best_model_path)

@@ -69,6 +69,7 @@ class TransAnomaly(HostedModule, ExportMethods, AnomalibModule):  # type: ignore
         window_size: The side of a sliding window.
         window_stride: The step between sliding windows.
         false_alarm_rate: The share of normal frames that may alarm.
+        frame_rate: The frames a second to learn and to score, if fewer than the video's. Fewer cost less.
         allow_slower: Use video that has fewer frames a second than the model learnt.
         eval_batch_size: Frames scored at once.
         post_processor: An instance of one of the plugin's, or of your own subclass, in place of ``scoring``.
@@ -114,6 +115,7 @@ class TransAnomaly(HostedModule, ExportMethods, AnomalibModule):  # type: ignore
         window_size: int | None = None,
         window_stride: int | None = None,
         false_alarm_rate: float | None = None,
+        frame_rate: float | None = None,
         allow_slower: bool | None = None,
         eval_batch_size: int | None = None,
         post_processor: CalibratedPostProcessor | Literal[True] = True,

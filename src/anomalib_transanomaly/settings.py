@@ -63,6 +63,7 @@ class Settings:
     window_size: int = 128
     window_stride: int = 64
     false_alarm_rate: float = 0.01
+    frame_rate: float | None = None
     allow_slower: bool = False
     eval_batch_size: int = 8
 
@@ -77,7 +78,7 @@ class Settings:
             object.__setattr__(self, name, tuple(getattr(self, name)))
             if min(getattr(self, name), default=0) < 1:
                 self._refuse(name, "must list one positive width for each level")
-        for name in ("learning_rate", "discriminator_learning_rate"):
+        for name in ("learning_rate", "discriminator_learning_rate", "frame_rate"):
             if (rate := getattr(self, name)) is not None and not 0 < rate < math.inf:
                 self._refuse(name, "must be above 0")
         if self.pace_weight and self.predictions_per_sample < CONTEXT:
@@ -191,7 +192,7 @@ def resolve(preset: str, overrides: dict[str, Any]) -> Settings:
 def overridden(saved: Settings, overrides: dict[str, Any]) -> Settings:
     """Apply a user's flags to a checkpoint's settings, refusing those that its weights contradict."""
     settings = replace(saved, **overrides)
-    for name in _NETWORK_SETTINGS:
+    for name in (*_NETWORK_SETTINGS, "frame_rate"):
         if getattr(settings, name) != getattr(saved, name):
             raise UsageError(
                 f"--model.{name} is {overrides[name]} but the checkpoint was trained with {getattr(saved, name)}; "

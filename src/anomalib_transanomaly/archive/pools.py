@@ -50,7 +50,7 @@ def on_ray(setup: Setup, jobs: Sequence[Job], address: str) -> Generator[Finishe
     try:
         import ray
     except ImportError:
-        raise UsageError('--ray needs Ray on every node: pip install "anomalib-transanomaly[ray]"') from None
+        raise UsageError('--ray needs Ray on every node: pip install ".[ray]" in the clone') from None
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)

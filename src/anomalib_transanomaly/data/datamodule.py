@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms.v2 import Transform
 
 from anomalib_transanomaly.errors import UsageError
+from anomalib_transanomaly.memory import keep_freed_memory
 from anomalib_transanomaly.video import Video, VideoError, check_rate_suffices, open_video
 
 from .batch import ClipBatch
@@ -64,6 +65,7 @@ class FootageDataModule(AnomalibDataModule):
 
     def setup(self, stage: str | None = None) -> None:
         """Check the test videos and their labels now, not after all the training."""
+        keep_freed_memory()
         self._footage = None
         self.problems = []
         self._setup(stage)

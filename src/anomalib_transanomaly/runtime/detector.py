@@ -10,6 +10,7 @@ from uuid import uuid4
 import numpy as np
 
 from anomalib_transanomaly.errors import UsageError, VideoError
+from anomalib_transanomaly.memory import keep_freed_memory
 from anomalib_transanomaly.scene import Scene, read_mask
 from anomalib_transanomaly.settings import check_false_alarm_rate
 from anomalib_transanomaly.video import Clock, Frame, Image, LiveSource, Source, Tap, clocked_frames, open_source
@@ -37,6 +38,7 @@ class Detector:
     """
 
     def __init__(self, backend: Backend, options: Options) -> None:
+        keep_freed_memory()
         self.options = options
         self.threshold = options.threshold
         self.frame_rate = backend.scene.frame_rate

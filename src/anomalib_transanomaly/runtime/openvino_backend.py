@@ -22,6 +22,7 @@ from anomalib_transanomaly.storage.manifest import (
 )
 from anomalib_transanomaly.storage.openvino_runtime import ov
 from anomalib_transanomaly.video import Image
+from anomalib_transanomaly.video.shrinking import box_means
 
 from .backend import OUTPUTS, READ_AHEAD, Answer, Cores, Pending, Precision, Step
 
@@ -56,10 +57,11 @@ class OpenVINOBackend:
     def start(self, scene: Scene, *, reads_ahead: bool = False, levels: bool = False) -> Step:
         """Begin a stream."""
         pipelined, cues = reads_ahead and self._gains_by_pipeline, tuple(scene.usual) if levels else ()
+        outputs = (*OUTPUTS, *map(level_name, cues))
 
-        def stages(shape: _Shape) -> list[ov.CompiledModel]:
+        def stages(pixels: np.ndarray) -> list[ov.CompiledModel]:
             with self._compiling:
-                return self._compiled(shape, (*OUTPUTS, *map(level_name, cues)), pipelined=pipelined)
+                return self._compiled(pixels.shape, pixels.dtype, outputs, pipelined=pipelined)
 
         shapes = {part: tuple(self._graph.input(history_port(0, part)).shape) for part in self._state}
         return _OpenVINOStep(stages, shapes, scene, cues, READ_AHEAD if pipelined else 0)
@@ -68,10 +70,13 @@ class OpenVINOBackend:
         """Write a copy of the export that has another scene."""
         copy_export(self._core, self._path, path, scene)
 
-    def _compile_stages(self, shape: _Shape, outputs: Sequence[str], *, pipelined: bool) -> list[ov.CompiledModel]:
+    def _compile_stages(
+        self, shape: _Shape, dtype: np.dtype, outputs: Sequence[str], *, pipelined: bool
+    ) -> list[ov.CompiledModel]:
         """With a pipeline, the graph is cut where a frame is encoded, so that one is scored while the next is."""
         ports = [state_port(part) for part in self._state]
         graph = _pruned(self._graph, [*outputs, *ports])
+        graph.input(FRAME_PORT).get_node().set_element_type(ov.Type(dtype))
         graph.reshape({FRAME_PORT: [1, *shape]})
         if not pipelined:
             return [self._compile(graph)]
@@ -108,7 +113,7 @@ class _OpenVINOStep:
 
     def __init__(
         self,
-        stages: Callable[[_Shape], list[ov.CompiledModel]],
+        stages: Callable[[np.ndarray], list[ov.CompiledModel]],
         state: dict[str, _Shape],
         scene: Scene,
         cues: Sequence[str],
@@ -116,6 +121,7 @@ class _OpenVINOStep:
     ) -> None:
         self.ahead = ahead
         self._stages, self._cues = stages, cues
+        self._size = next(iter(state.values()))[-1]  # a state starts with the resized frame
         self._seen = 0
         self._shape: _Shape = ()
         self._requests: deque[list[ov.InferRequest]] = deque()
@@ -133,14 +139,15 @@ class _OpenVINOStep:
             self._slots.append(tensors)
 
     def __call__(self, image: Image, thresholds: Floats) -> Pending | None:
+        pixels = box_means(image, self._size)
         if image.shape != self._shape:
-            stages, self._shape = self._stages(image.shape), image.shape
+            stages, self._shape = self._stages(pixels), image.shape
             self._requests = deque([_bound_request(stage, tensors) for stage in stages] for tensors in self._slots)
         self._slots[0][THRESHOLDS].data[:] = thresholds
         first, *later = requests = self._requests[0]
         self._slots.rotate(-1)
         self._requests.rotate(-1)
-        first.infer({FRAME_PORT: image[None]}, share_inputs=True, share_outputs=True)
+        first.infer({FRAME_PORT: pixels[None]}, share_inputs=True, share_outputs=True)
         self._seen += 1
         if self._seen <= CONTEXT:
             return None

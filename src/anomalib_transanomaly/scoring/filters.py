@@ -47,37 +47,38 @@ class _Slope:
 
 
 @dataclass(frozen=True)
-class _Gain:
-    """As a multiplication of its own, OpenVINO would merge it into the matrix product and lower that to bfloat16."""
+class Gain:
+    """A factor along each axis. OpenVINO would merge a plain one into the product, and lower that to bfloat16."""
 
     factor: float
 
     def matrix(self, size: int) -> np.ndarray:
+        """Return the matrix that applies this filter along one axis."""
         return np.eye(size) * self.factor
 
 
-_Step = Mean | Upsample | _Slope | _Gain
+_Step = Mean | Upsample | _Slope | Gain
 _DOWN, _ACROSS = 2, 3
 _BLOCKS = 8
 _MOST_SUMMED_ROWS = 4
 
 
-def filtered(maps: Tensor, *steps: Mean | Upsample) -> Tensor:
+def filtered(maps: Tensor, *steps: Mean | Upsample | Gain) -> Tensor:
     """Apply steps to maps (N, C, size, size), along both axes."""
     match steps:
         case (Mean(side, stride, 0),) if 1 < side == stride <= _MOST_SUMMED_ROWS and int(maps.shape[_DOWN]) % side == 0:
             # Summing neighbouring rows costs far less than a matrix product, and leaves that fewer rows.
             first, *others = (maps[:, :, offset::side] for offset in range(side))
-            return _along(sum(others, first), (*steps, _Gain(1 / side)), _ACROSS)
+            return _along(sum(others, first), (*steps, Gain(1 / side)), _ACROSS)
     return _along(_along(maps, steps, _ACROSS), steps, _DOWN)
 
 
-def block_median(maps: Tensor) -> Tensor:
-    """Return what most of each map (N, C, size, size) holds: the median of 8 x 8 blocks' means, as (N, C, 1, 1)."""
+def block_quantile(maps: Tensor, share: float = 0.5) -> Tensor:
+    """Return the level (N, C, 1, 1) under which this share of each map's 8 x 8 blocks lie, by their means."""
     if (side := int(maps.shape[_DOWN]) // _BLOCKS) > 1:
         maps = filtered(maps, Mean(side, side))
-    upper_half = maps.flatten(2).topk(max(1, int(maps.shape[_DOWN]) ** 2 // 2)).values
-    return upper_half[..., -1:, None]
+    count = int(maps.shape[_DOWN]) ** 2
+    return maps.reshape(-1, int(maps.shape[1]), 1, count).topk(max(1, round(count * (1 - share)))).values[..., -1:]
 
 
 def slopes(maps: Tensor) -> tuple[Tensor, Tensor]:

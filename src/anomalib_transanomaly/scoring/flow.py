@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from anomalib_transanomaly.torch_model import channel_mean
 
-from .filters import Mean, Upsample, block_median, filtered, slopes
+from .filters import Mean, Upsample, block_quantile, filtered, slopes
 
 _WINDOW = Mean(5, padding=2)
 _HALVE = Mean(2, stride=2)
@@ -60,14 +60,15 @@ def _equally_lit(before: Tensor, after: Tensor) -> tuple[Tensor, Tensor, Tensor]
     side = min(_LIGHT_PIXELS, size)
     light_before, light_after = (filtered(each, Mean(side, side)) for each in (before, after))
     gain = (light_after - _BLACK) / (light_before - _BLACK)
-    light_before, light_after, gains = (filtered(each, Upsample(size)) for each in (light_before, light_after, gain))
-    return (before - light_before) * gains, after - light_after, block_median(gain + -1)
+    # OpenVINO would rewrite a subtraction at full size into bfloat16.
+    dark_before, dark_after = (filtered(-1 * each, Upsample(size)) for each in (light_before, light_after))
+    return (before + dark_before) * filtered(gain, Upsample(size)), after + dark_after, block_quantile(gain + -1)
 
 
 def _shake(before: Tensor, after: Tensor) -> Tensor:
     """Return the shift (N, 2, 1, 1) that most of the picture shares."""
     side = max(1, int(before.shape[-1]) // 8)
-    return block_median(_solve(filtered(_products(before, after), Mean(side, side)), _SHAKE_DAMPING))
+    return block_quantile(_solve(filtered(_products(before, after), Mean(side, side)), _SHAKE_DAMPING))
 
 
 def _damping(moved: Tensor, after: Tensor, relighting: Tensor) -> Tensor:
@@ -75,21 +76,21 @@ def _damping(moved: Tensor, after: Tensor, relighting: Tensor) -> Tensor:
 
     Such a jump also bends the tones and clips the highlights, which no gain undoes.
     """
-    return _LEAST_DAMPING + _DAMPING_PER_NOISE * block_median((after - moved).square()) + relighting * relighting
+    return _LEAST_DAMPING + _DAMPING_PER_NOISE * block_quantile((after - moved).square()) + relighting * relighting
 
 
 def _moved(pictures: Tensor, flow: Tensor) -> Tensor:
     size = int(pictures.shape[-1])
     # OpenVINO would rewrite a subtraction into bfloat16, which rounds positions to a quarter of a pixel.
-    source = _pixel_centres(size, flow.device) + flow.permute(0, 2, 3, 1) * (-2 / size)
-    return nn.functional.grid_sample(pictures, source, padding_mode="border", align_corners=False)
+    source = _pixel_centres(size, flow.device) + flow * (-2 / size)
+    return nn.functional.grid_sample(pictures, source.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
 
 
 @cache
 def _pixel_centres(size: int, device: torch.device) -> Tensor:
     centres = np.arange(1, 2 * size, 2, dtype=np.float32) / size - 1
     with torch.inference_mode(False):
-        return torch.from_numpy(np.stack(np.meshgrid(centres, centres), axis=-1)[None]).to(device)
+        return torch.from_numpy(np.stack(np.meshgrid(centres, centres))[None]).to(device)
 
 
 def _products(before: Tensor, after: Tensor, applied: Tensor | None = None) -> Tensor:
@@ -97,7 +98,8 @@ def _products(before: Tensor, after: Tensor, applied: Tensor | None = None) -> T
     dx, dy = slopes((before + after) / 2)
     dt = after - before
     if applied is not None:
-        dt = dt - dx * applied[:, :1] - dy * applied[:, 1:]
+        across, down = applied.split(1, dim=1)
+        dt = dt - dx * across - dy * down
     return torch.cat([dx * dx, dx * dy, dy * dy, dx * dt, dy * dt], dim=1)
 
 

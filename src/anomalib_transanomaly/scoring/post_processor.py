@@ -93,6 +93,7 @@ class CalibratedPostProcessor(Part):
             ignored: 1 in each cell of the picture that must raise no alarm.
         """
         thresholds = self.thresholds if thresholds is None else thresholds
+        for_score, for_map = thresholds.reshape(2, -1, 1, 1).split(1)  # indexed, OpenVINO would round them to bfloat16
         error, raw_map = comparison.error, self.raw_map(comparison)
         size, windows = int(error.shape[-1]), int(raw_map.shape[-1])
         if ignored is not None:
@@ -101,9 +102,9 @@ class CalibratedPostProcessor(Part):
         raw_score = self.raw_score(error, raw_map)
         margin = (size - CELL * windows) // 2  # no window is centred there
         return Scores(
-            score=squash(raw_score - thresholds[0]),
+            score=squash(raw_score.reshape(1, -1, 1, 1) - for_score).flatten(),
             psnr=psnr(comparison.error),
-            anomaly_map=filtered(squash(raw_map - thresholds[1].reshape(-1, 1, 1, 1)), Upsample(size, margin)),
+            anomaly_map=filtered(squash(raw_map - for_map.transpose(0, 1)), Upsample(size, margin)),
             raw_score=raw_score,
             raw_peak=raw_map.amax(dim=(1, 2, 3)),
         )

@@ -36,7 +36,7 @@ class CalibratedModule(LightningModule):
         settings = self.settings
         return ClipSpec(
             resize=self.model.resize,
-            frame_rate=self.model.known_frame_rate,
+            frame_rate=self.model.known_frame_rate or settings.frame_rate,
             allow_slower=settings.allow_slower,
             sample_length=settings.sample_length,
             batch_size=settings.batch_size,

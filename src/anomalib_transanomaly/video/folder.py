@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
+import cv2
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
@@ -70,6 +71,8 @@ def read_image(path: Path, *, check_levels: bool = False) -> Image:
     with PIL.Image.open(path) as stored:
         check_size(str(path), *stored.size)
         PIL.ImageOps.exif_transpose(stored, in_place=True)
+        if stored.mode == "L":  # faster than Pillow's conversion
+            return cast("Image", cv2.cvtColor(np.asarray(stored), cv2.COLOR_GRAY2RGB))
         if stored.mode[0] not in "IF":
             return np.array(stored.convert("RGB"))
         deep = np.asarray(stored)

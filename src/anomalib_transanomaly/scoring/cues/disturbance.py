@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from anomalib_transanomaly.scoring.comparison import Comparison
-from anomalib_transanomaly.scoring.filters import block_median
+from anomalib_transanomaly.scoring.filters import block_quantile
 
 from .base import Cue
 from .error import cell_errors
@@ -21,7 +21,7 @@ class DisturbanceCue(Cue):
 
     def forward(self, comparison: Comparison) -> Tensor:
         """Return the median error, (B, 1, 1, 1)."""
-        return block_median(cell_errors(comparison))
+        return block_quantile(cell_errors(comparison))
 
 
 def calmness(disturbance: Tensor) -> Tensor:

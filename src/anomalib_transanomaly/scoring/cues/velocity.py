@@ -8,7 +8,7 @@ from torch import Tensor
 
 from anomalib_transanomaly.scene import Floats
 from anomalib_transanomaly.scoring.comparison import Comparison
-from anomalib_transanomaly.scoring.filters import block_median
+from anomalib_transanomaly.scoring.filters import block_quantile
 from anomalib_transanomaly.scoring.flow import steady_flow
 
 from .base import Cue
@@ -16,7 +16,7 @@ from .speed import half_clip_flows
 
 _DIRECTIONS = 8
 _ANY_DIRECTION = 0.1  # of the usual speed in a place's main direction: this much is usual in every other one
-_CLEAN_SPEED, _WORST_NOISE = 0.04, 4.0  # the median in clean video, and the worst place's multiple of any excess
+_CLEAN_SPEED, _WORST_NOISE = 0.03, 4.0  # the calm quarter's in clean video, and the worst place's multiple of more
 _TINY = 1e-3  # pixels
 
 
@@ -35,13 +35,14 @@ class VelocityCue(Cue):
 
     def forward(self, comparison: Comparison) -> Tensor:
         """Return the clip's direction at the speed of its slower half: a dropped frame speeds up only one."""
-        x, y = half_clip_flows(comparison, self.name)
-        (x1, x2), (y1, y2), (one, other) = (each.split(1, dim=1) for each in (x, y, (x * x + y * y).sqrt()))
+        x1, y1, x2, y2 = half_clip_flows(comparison, self.name)
+        one, other = (x1 * x1 + y1 * y1).sqrt(), (x2 * x2 + y2 * y2).sqrt()
         # What swings back, as a leaf or a flickering edge does, is not travelling.
         agreement = (2 * (x1 * x2 + y1 * y2) / (one * other + _TINY**2)).clamp(0, 1)
         speed = torch.minimum(one, other)
         # Noise and shake raise the speed everywhere, and by several times as much in the worst place.
-        noise = (block_median(speed) + -_CLEAN_SPEED).relu()
+        # A crowd can fill half the picture, so they are measured in its calmest quarter.
+        noise = (block_quantile(speed, 0.25) + -_CLEAN_SPEED).relu()
         speed = (speed * agreement + -_WORST_NOISE * noise).relu()
         x, y = x1 + x2, y1 + y2
         gain, (cosines, sines) = speed / ((x * x + y * y).sqrt() + _TINY), _directions(x.device)
