@@ -1,6 +1,6 @@
 """Rerun the experiments of the paper's section IV, and write their tables and plots. It resumes where it stopped.
 
-python benchmarks/studies.py configs/ped2_fast.yaml
+python benchmarks/studies.py configs/ped2_fast_wide.yaml
 """
 
 from collections.abc import Iterator, Sequence

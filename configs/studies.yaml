@@ -1,4 +1,4 @@
-# The experiments of the paper's section IV: python benchmarks/studies.py configs/ped2_fast.yaml
+# The experiments of the paper's section IV: python benchmarks/studies.py configs/ped2_fast_wide.yaml
 # Grids are written as for `anomalib benchmark`. Loss weights are multiples of the preset's intensity weight.
 
 every_run:  # scored by frame PSNR, as in the paper, so the fast preset's pace head has no use

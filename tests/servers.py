@@ -42,6 +42,7 @@ def _http(respond, tls=None, port=0):
 def _send(container, frames, stamps, stated_rate, speed=1):
     """Encode frames as H.264 whose header states a rate, and send each when its stamp is due."""
     options = {"tune": "zerolatency", "crf": "10", "g": "5" if container.format.name == "rtsp" else "250"}
+    options["x264-params"] = "scenecut=0"  # or key frames would come at any time
     stream = container.add_stream("libx264", stated_rate, options, width=WIDTH, height=HEIGHT)
     started = time.monotonic()
     for at, (pixels, stamp) in enumerate(zip(frames, stamps, strict=True)):

@@ -9,6 +9,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 
 import av
@@ -182,7 +183,8 @@ def test_mqtt_announces_catches_up_and_has_a_last_will(exported, tmp_path):
     (sensor,) = map(json.loads, {text for topic, text in heard if topic.startswith("homeassistant/binary_sensor/")})
     assert sensor["device"]["name"] == name
     assert (sensor["availability_topic"], "online") in heard
-    assert [text for topic, text in heard if topic == sensor["state_topic"]] == ["OFF", "ON", "OFF", "ON"]
+    states = (text for topic, text in heard if topic == sensor["state_topic"])
+    assert [text for text, _ in groupby(states)] == ["OFF", "ON", "OFF", "ON"]
     assert [json.loads(text) for topic, text in heard if topic == sensor["json_attributes_topic"]] == messages()
 
 

@@ -16,6 +16,7 @@ _PLAIN_DAMPING = 2e-4  # pulls flat and noisy areas to no motion
 _LEAST_DAMPING, _DAMPING_PER_NOISE = 5e-5, 0.3
 _SHAKE_DAMPING = 1e-5
 _LIGHT_PIXELS = 16  # at half size: a change of light is wider than this, and most objects are not
+_FLICKER = 0.4  # a share of the light: a smaller change between two frames is undone by a gain
 _BLACK = -1.1  # a little under the darkest value, so that ratios of dark areas stay near 1
 
 
@@ -76,7 +77,8 @@ def _damping(moved: Tensor, after: Tensor, relighting: Tensor) -> Tensor:
 
     Such a jump also bends the tones and clips the highlights, which no gain undoes.
     """
-    return _LEAST_DAMPING + _DAMPING_PER_NOISE * block_quantile((after - moved).square()) + relighting * relighting
+    jump = (relighting * relighting + -(_FLICKER**2)).relu()
+    return _LEAST_DAMPING + _DAMPING_PER_NOISE * block_quantile((after - moved).square()) + jump
 
 
 def _moved(pictures: Tensor, flow: Tensor) -> Tensor:
