@@ -107,7 +107,8 @@ def scene_cells(data: UCSDped, output: Path, seeds: int) -> list[dict[str, list[
     """Return one scene's cells of each table, by row."""
     runs, checkpoints = zip(*(measure(data, output, seed) for seed in range(seeds)), strict=True)
     scored = {name: (runs, name) for name in runs[0]["frames"] if name not in {"video", "label", "alarm"}}
-    scored |= {name: ([measure(data, output, **settings)[0]], FAST) for name, settings in RETRAINED.items()}
+    if data.category == SCENES[0]:  # on Ped1 the network adds nothing
+        scored |= {name: ([measure(data, output, **settings)[0]], FAST) for name, settings in RETRAINED.items()}
     exports = {name: exported(data, runs[0], checkpoints[0], *how) for name, how in EXPORTS.items()}
     return [
         {
@@ -122,18 +123,19 @@ def scene_cells(data: UCSDped, output: Path, seeds: int) -> list[dict[str, list[
     ]
 
 
-def main(root: Path, output: Path = Path("results/accuracy"), seeds: int = 3) -> None:
+def main(root: Path, output: Path = Path("results/accuracy"), seeds: int = 1) -> None:
     """Print the accuracy tables.
 
     Args:
         root: The UCSD data set.
         output: Where runs are kept.
-        seeds: Runs of the preset on each scene. Retrained variants and exports have the first seed alone.
+        seeds: Runs of the preset on each scene. Retrained variants, on Ped2, and exports have the first seed alone.
     """
     with redirect_stdout(sys.stderr):
         ped2, ped1 = (scene_cells(UCSDped(root, scene), output, seeds) for scene in SCENES)
     frames, details, exports = (
-        [(name, *left[name], *right[name]) for name in left] for left, right in zip(ped2, ped1, strict=True)
+        [(name, *left[name], *right.get(name, ["", ""])) for name in left]
+        for left, right in zip(ped2, ped1, strict=True)
     )
     print(table(("Frame AUROC, %", "Ped2 raw", "Ped2 min-max", "Ped1 raw", "Ped1 min-max"), [*frames, PUBLISHED]))
     print(table((f"{FAST}, %", "Ped2", "Ped1"), details))

@@ -64,5 +64,6 @@ FAULTS = {
     "frozen": ("frozen", lambda frames: frames[[0] * len(frames)]),
     "defocused": ("blurred", _each(lambda frame, *_: cv2.GaussianBlur(frame, (0, 0), 3))),
     "turned": ("moved", _each(lambda frame, *_: shifted(frame, 14, 0))),
+    "static": ("moved", _each(lambda frame, _, rng: rng.uniform(0, 255, frame.shape))),
     "another view": ("moved", lambda frames: street(len(frames) / 10, place=5)),
 }

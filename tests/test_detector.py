@@ -14,7 +14,7 @@ from anomalib_transanomaly.outputs.summary import Curve
 from anomalib_transanomaly.runtime import Result
 from anomalib_transanomaly.runtime.motion_events import MotionEvents
 from anomalib_transanomaly.video import VideoError, open_video
-from support import EVENT, EVENT_BOX, TINY, decode, engine, scene, write_frames, write_video
+from support import EVENT, EVENT_BOX, TINY, decode, engine, scene, write_video
 
 
 @pytest.fixture(params=["checkpoint", "exported"])
@@ -132,11 +132,6 @@ def test_a_faster_source_is_thinned_and_a_slower_one_refused(exported):
     with pytest.raises(VideoError, match=r"slow\.mp4: has 5 frames a second and the model learnt 10"):
         list(Detector.load(exported).score("slow.mp4"))
     assert len(list(Detector.load(exported, allow_slower=True).score("slow.mp4"))) == 56
-
-
-def test_another_scene_is_a_camera_event(exported):
-    write_frames("other", np.random.default_rng(0).integers(0, 255, (40, 64, 96, 3), dtype=np.uint8))
-    assert [(event.kind, event.reason) for event in Detector.load(exported).events("other")] == [("camera", "moved")]
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,9 @@ def test_the_report_shows_clean_pictures_and_sorts_them(exported):
     script = """order.value = "latest"; order.onchange(); document.querySelector(".picture").click()"""
     value = """[...document.querySelectorAll(".events figure")].map((each) => +each.dataset.rank)
         + ";" + document.querySelector("dialog video").duration"""
-    assert in_browser("out/report.html", script, value) == "16,9,2;20"
+    starts, duration = in_browser("out/report.html", script, value).split(";")
+    assert [float(start) for start in starts.split(",")] == [float(row["start_s"]) for row in reversed(rows)]
+    assert (len(rows), duration) == (3, "20")
 
 
 def test_overwriting_erases_nothing_until_there_is_something_to_write_and_then_all(exported, yard):

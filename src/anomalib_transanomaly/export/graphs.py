@@ -13,7 +13,7 @@ from anomalib_transanomaly.storage.manifest import FRAME_PORT, Manifest, history
 from anomalib_transanomaly.storage.openvino_runtime import ov
 from anomalib_transanomaly.torch_model import signed, windows
 
-from .pieces import Piece, Tracer, assemble, keep_in_f32, parameter, splice
+from .pieces import Tracer, assemble, keep_in_f32, parameter, protect_marks, splice
 from .tracing import example_frames
 
 Size = tuple[int, int] | None  # the height and width of the frames, if they are fixed
@@ -54,17 +54,16 @@ class Graphs:
 
         anomalib's inferencer feeds one input, so here the scene's inputs are constants of the same names.
         """
-        shape = (-1, 3, *(size or (-1, -1)))
-        frames = parameter("input", shape)
+        frames = parameter("input", (-1, 3, *(size or (-1, -1))))
         scene = {
             name: ov.opset13.constant(each, name=name).output(0) for name, each in self.scorer.scene.inputs().items()
         }
         to_outputs = Tracer(self.scorer, self._scores).trace(
             Stage(lambda values: self.scorer.outputs(values)._asdict())
         )
-        pieces = [*self._resize(example_frames(size), shape, (0, 1, 2, 3)), *self.run_pieces, *to_outputs]
-        wires = splice(pieces, {"input": frames, **scene})
-        return assemble({name: wires[name] for name in InferenceBatch._fields}, [frames])
+        resized = self._resized(frames, example_frames(size), (0, 1, 2, 3))
+        wires = splice([*self.run_pieces, *to_outputs], {"frame": resized, **scene})
+        return protect_marks(assemble({name: wires[name] for name in InferenceBatch._fields}, [frames]))
 
     def step_graph(self, size: Size) -> ov.Model:
         """Return the graph for one uint8 frame (1, H, W, 3), whose ports the manifest names.
@@ -80,10 +79,8 @@ class Graphs:
             for age in range(CONTEXT)
         ]
         example = example_frames()[:1].permute(0, 2, 3, 1).to(torch.uint8).contiguous()
-        wires = splice(self._resize(example, (1, -1, -1, 3), (0, 3, 1, 2)), {"input": frame})
-        static = ov.opset13.reshape(wires["frame"], list(self._state_shapes["frame"]), False)  # from here on
-        keep_in_f32(static)
-        wires = splice(self._encoding, {"frame": static.output(0), "previous": history[-1]["frame"]})
+        resized = self._resized(frame, example, (0, 3, 1, 2))
+        wires = splice(self._encoding, {"frame": resized, "previous": history[-1]["frame"]})
         state = {part: wires[part] for part in manifest.state}
         wires = splice(self._scoring, clip_values([*history, state]) | scene)
 
@@ -92,10 +89,16 @@ class Graphs:
         outputs |= {state_port(part): wire for part, wire in state.items()}
         return assemble(outputs, [frame, *scene.values(), *(wire for each in history for wire in each.values())])
 
-    def _resize(self, example: torch.Tensor, shape: tuple[int, ...], axes: tuple[int, ...]) -> list[Piece]:
-        """Trace the way from ``input`` to ``frame``."""
+    def _resized(self, frames: ov.Output, example: torch.Tensor, axes: tuple[int, ...]) -> ov.Output:
+        """Return the model's frames, given any whose ``axes`` are count, channel, height and width."""
 
         def resize(values: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
             return {"frame": signed(self.scorer.model.resize(values["input"].permute(axes)))}
 
-        return Tracer(self.scorer, {"input": example}, {"input": shape}).trace(Stage(resize))
+        count = frames.partial_shape[0].get_length() if frames.partial_shape[0].is_static else -1
+        shape = [{0: count, 1: 3}.get(axes.index(axis), -1) for axis in range(4)]
+        pieces = Tracer(self.scorer, {"input": example}, {"input": shape}).trace(Stage(resize))
+        resized = splice(pieces, {"input": frames})["frame"]
+        # Where it does not know the shapes, OpenVINO rewrites more nodes, and they lose their mark.
+        keep_in_f32(known := ov.opset13.reshape(resized, [count, *self._state_shapes["frame"][1:]], False))
+        return known.output(0)

@@ -15,6 +15,9 @@ from .tracing import tracing
 Shape = Sequence[int]  # -1 where an axis may vary
 Wires = dict[str, ov.Output]
 
+_MARK = "precise_0"
+_ARITHMETIC = {"Add": ov.opset13.add, "Subtract": ov.opset13.subtract, "Multiply": ov.opset13.multiply}
+
 
 @dataclass
 class Piece:
@@ -72,7 +75,35 @@ class _Positional(nn.Module):
 
 def keep_in_f32(node: ov.Node) -> None:
     """Mark a node to stay in f32 where the runtime picks bfloat16 or f16."""
-    node.get_rt_info()["precise_0"] = ""
+    node.get_rt_info()[_MARK] = ""
+
+
+def protect_marks(graph: ov.Model) -> ov.Model:
+    """Spell the marked arithmetic of a graph for any number of frames so that the runtime leaves it as it is.
+
+    There it would replace each subtraction, and each step with a scalar, by a node without the mark.
+    """
+    for node in graph.get_ordered_ops():
+        kind = node.get_type_name()
+        if kind not in _ARITHMETIC or _MARK not in node.get_rt_info() or node.get_element_type() != ov.Type.f32:
+            continue
+        shape = node.get_output_partial_shape(0)
+        if not len(shape) or not (last := shape[len(shape) - 1]).is_static:
+            continue
+        row = np.ones(last.get_length(), np.float32)
+        left, right = (_widened(wire, row) for wire in node.input_values())
+        if kind == "Subtract":
+            kind, right = "Add", ov.opset13.multiply(right, -row)
+            keep_in_f32(right)
+        keep_in_f32(replacement := _ARITHMETIC[kind](left, right))
+        node.output(0).replace(replacement.output(0))
+    return graph
+
+
+def _widened(wire: ov.Output, row: np.ndarray) -> ov.Output:
+    node = wire.get_node()
+    is_scalar = node.get_type_name() == "Constant" and node.data.size == 1
+    return ov.opset13.constant(node.data * row).output(0) if is_scalar else wire
 
 
 def splice(pieces: Iterable[Piece], wires: Wires) -> Wires:

@@ -34,10 +34,17 @@ class Resize(nn.Module):
             # Sums along an outer axis vectorise, so the rows go first and the columns after a transposition.
             planes = rearrange(_box_sum(pixels, down), "n h w c -> n w c h")
             if self.channels == 1:
-                planes = _luma(frames.device) @ planes
+                planes = _grey(planes)
             planes = rearrange(_box_sum(planes, across), "n w c h -> n c w h")
             planes = rearrange(_interpolate(planes, self.size, scale / across), "n c w h -> n c h w").contiguous()
             return _interpolate(planes, self.size, 1 / down)
+
+
+def _grey(planes: Tensor) -> Tensor:
+    luma = _luma(planes.device)
+    if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():  # OpenVINO would run a product in bfloat16
+        return (luma.T * planes).sum(dim=2, keepdim=True)
+    return luma @ planes
 
 
 @cache

@@ -97,7 +97,7 @@ def _pixel_centres(size: int, device: torch.device) -> Tensor:
 
 def _products(before: Tensor, after: Tensor, applied: Tensor | None = None) -> Tensor:
     """Return each pixel's five terms of the least squares, counting the motion already ``applied`` to ``before``."""
-    dx, dy = slopes((before + after) / 2)
+    dx, dy = slopes((before + after) * 0.5)
     dt = after - before
     if applied is not None:
         across, down = applied.split(1, dim=1)
