@@ -107,9 +107,10 @@ def scene_cells(data: UCSDped, output: Path, seeds: int) -> list[dict[str, list[
     """Return one scene's cells of each table, by row."""
     runs, checkpoints = zip(*(measure(data, output, seed) for seed in range(seeds)), strict=True)
     scored = {name: (runs, name) for name in runs[0]["frames"] if name not in {"video", "label", "alarm"}}
-    if data.category == SCENES[0]:  # on Ped1 the network adds nothing
+    exports = {}
+    if data.category == SCENES[0]:  # these change only the network, which adds next to nothing on Ped1
         scored |= {name: ([measure(data, output, **settings)[0]], FAST) for name, settings in RETRAINED.items()}
-    exports = {name: exported(data, runs[0], checkpoints[0], *how) for name, how in EXPORTS.items()}
+        exports = {name: exported(data, runs[0], checkpoints[0], *how) for name, how in EXPORTS.items()}
     return [
         {
             name: [spread([auroc(run, scoring, min_max=min_max) for run in each]) for min_max in (False, True)]
@@ -129,7 +130,7 @@ def main(root: Path, output: Path = Path("results/accuracy"), seeds: int = 1) ->
     Args:
         root: The UCSD data set.
         output: Where runs are kept.
-        seeds: Runs of the preset on each scene. Retrained variants, on Ped2, and exports have the first seed alone.
+        seeds: Runs of the preset on each scene. Retrained variants and exports have Ped2 and the first seed alone.
     """
     with redirect_stdout(sys.stderr):
         ped2, ped1 = (scene_cells(UCSDped(root, scene), output, seeds) for scene in SCENES)

@@ -16,7 +16,7 @@ from .speed import half_clip_flows
 
 _DIRECTIONS = 8
 _ANY_DIRECTION = 0.1  # of the usual speed in a place's main direction: this much is usual in every other one
-_CLEAN_SPEED, _WORST_NOISE = 0.03, 4.0  # the calm quarter's in clean video, and the worst place's multiple of more
+_CLEAN_SPEED = 0.03  # of the calmest quarter of clean video
 _TINY = 1e-3  # pixels
 
 
@@ -40,10 +40,10 @@ class VelocityCue(Cue):
         # What swings back, as a leaf or a flickering edge does, is not travelling.
         agreement = (2 * (x1 * x2 + y1 * y2) / (one * other + _TINY**2)).clamp(0, 1)
         speed = torch.minimum(one, other)
-        # Noise and shake raise the speed everywhere, and by several times as much in the worst place.
+        # Noise and shake raise the speed everywhere.
         # A crowd can fill half the picture, so they are measured in its calmest quarter.
         noise = (block_quantile(speed, 0.25) + -_CLEAN_SPEED).relu()
-        speed = (speed * agreement + -_WORST_NOISE * noise).relu()
+        speed = (speed * agreement - noise).relu()
         x, y = x1 + x2, y1 + y2
         gain, (cosines, sines) = speed / ((x * x + y * y).sqrt() + _TINY), _directions(x.device)
         return comparison.window_means((gain * x * cosines + gain * y * sines).relu())
