@@ -92,6 +92,7 @@ def test_resuming_takes_in_new_files_and_one_that_has_grown(exported):
 def test_a_ray_cluster_gives_the_same_results_though_a_node_dies(exported, archive, expected, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray then binds to loopback alone
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # or the other tests would starve its workers
     pytest.importorskip("ray")
     from ray.cluster_utils import Cluster
 

@@ -49,9 +49,10 @@ def watched(model, frames, **options):
 @pytest.mark.parametrize("nuisance", NUISANCES)
 def test_a_nuisance_raises_nothing_and_hides_no_wrong_way_car(model, nuisance):
     assert not watched(model, NUISANCES[nuisance](street(15, 7)))
-    (event,) = watched(model, NUISANCES[nuisance](street(15, 7, wrong_way=[3])))
+    ((event, known_s),) = watched(model, NUISANCES[nuisance](street(15, 7, wrong_way=[3]))).items()
     assert event.kind == "motion"
-    assert 3 <= event.start_s < 7
+    assert 3 <= known_s < 7
+    assert known_s - 2.5 < event.start_s < known_s  # it is dated from the alarms that led up to it
     assert event.box[1] < 54 < event.box[3]
 
 
