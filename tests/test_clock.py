@@ -1,5 +1,6 @@
 """Rates, gaps, thinning and spacing: on bare stamps, and through a model."""
 
+import time
 from fractions import Fraction
 from pathlib import Path
 
@@ -219,3 +220,10 @@ def test_a_folder_that_is_given_a_rate_is_thinned(exported):
     write_frames("frames", scene(45, step=1 / 3))
     results = list(Detector.load(exported, frame_rate=30).score("frames"))
     assert [result.time_s for result in results] == pytest.approx(np.arange(4, 15) / 10)
+
+
+def test_a_slow_first_frame_costs_no_later_one():
+    frames = kept_current(iter(ticked(np.arange(30) / 10, 10)), head_start_s=0)
+    first = next(frames)
+    time.sleep(1.5)
+    assert [frame.image is not None for frame in (first, *frames)] == [True] * 30

@@ -25,6 +25,8 @@ def kept_current(frames: Iterator[Frame], head_start_s: float) -> Iterator[Frame
     backlog = _Backlog(head_start_s)
     threading.Thread(target=backlog.fill, args=(frames,), daemon=True).start()
     try:
+        yield from backlog.take()
+        backlog.start_counting_lag()  # a model is compiled for its first frame, and that wait is no lag
         while taken := backlog.take():
             yield from taken
     finally:
@@ -44,7 +46,7 @@ class _Backlog:
         self._last_due = self._last_arrival = time.monotonic()
         self._last_time_s = 0.0
         self._silences = deque([(self._last_arrival, head_start_s)])  # when each ended and its length, longest first
-        self._ended = False
+        self._ended = self._counts_lag = False
         self._error: Exception | None = None
         self._changed = threading.Condition()
 
@@ -62,6 +64,11 @@ class _Backlog:
         with self._changed:
             self._ended = True
             self._changed.notify_all()
+
+    def start_counting_lag(self) -> None:
+        with self._changed:
+            now, self._counts_lag = time.monotonic(), True
+            self._waiting = deque((max(due, now), frame) for due, frame in self._waiting)
 
     def take(self) -> list[Frame]:
         """Wait for frames and hand over up to a whole clip, so that even a slow consumer gets consecutive ones."""
@@ -104,7 +111,8 @@ class _Backlog:
 
     def _drop_overdue(self) -> None:
         now = time.monotonic()
-        if self._waiting and (self._dropped or now - self._waiting[0][0] > _MAX_LAG_S or self._bytes > 2 * _MAX_BYTES):
+        is_late = self._counts_lag and self._waiting and now - self._waiting[0][0] > _MAX_LAG_S
+        if self._waiting and (self._dropped or is_late or self._bytes > 2 * _MAX_BYTES):
             while self._to_score > CLIP_LENGTH and self._waiting[0][0] <= now:
                 self._dropped.append(replace(self._pop(), image=None))
 
