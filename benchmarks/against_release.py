@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import time
+import tomllib
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -67,6 +68,8 @@ class Version:
     def __init__(self, source: Path, folder: Path) -> None:
         self.folder = folder
         self._environment = os.environ | {"PYTHONPATH": str(source.resolve())}
+        scripts = tomllib.loads((source.parent / "pyproject.toml").read_text())["project"]["scripts"]
+        self._main = "from {} import {} as main; main()".format(*scripts["transanomaly"].split(":"))
         folder.mkdir(parents=True, exist_ok=True)
 
     def start(self, command: str, *arguments: object, **environment: str) -> subprocess.Popen[str]:
@@ -110,8 +113,10 @@ class Version:
         """Time ``transanomaly score`` until it has written a score."""
         with TemporaryDirectory() as output:
             model, started, rows = self.export("ped2"), time.perf_counter(), Path(output, "scores.csv")
-            with self.start("transanomaly", "score", model, video, "--output", output) as process:
-                while process.poll() is None and not (rows.exists() and rows.read_text().count("\n") > 5):
+            with self.start("python", "-c", self._main, "score", model, video, "--output", output) as process:
+                while not (rows.exists() and rows.read_text().count("\n") > 5):
+                    if process.poll():
+                        raise RuntimeError("transanomaly score failed")
                     time.sleep(0.01)
                 process.kill()
                 return [time.perf_counter() - started]
