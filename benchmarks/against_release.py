@@ -115,8 +115,8 @@ class Version:
             model, started, rows = self.export("ped2"), time.perf_counter(), Path(output, "scores.csv")
             with self.start("python", "-c", self._main, "score", model, video, "--output", output) as process:
                 while not (rows.exists() and rows.read_text().count("\n") > 5):
-                    if process.poll():
-                        raise RuntimeError("transanomaly score failed")
+                    if process.poll() is not None:
+                        raise RuntimeError("transanomaly score ended without writing a score")
                     time.sleep(0.01)
                 process.kill()
                 return [time.perf_counter() - started]
