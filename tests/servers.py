@@ -207,6 +207,7 @@ def publish(url, frames, stamps, stated_rate):
     def send():
         with av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as container:
             _send(container, announced(), stamps, stated_rate)
+            time.sleep(0.5)  # on a hang-up the server drops what it has not yet passed on, even half a frame
 
     camera = threading.Thread(target=send, daemon=True)
     camera.start()
