@@ -54,7 +54,8 @@ class Stubbed(TransAnomaly):
             done = super().test_step(batch, *arguments, **options)
             names = "pred_score pred_label anomaly_map pred_mask psnr raw_score prediction".split()
             self.answers[count] = {name: getattr(done, name) for name in names}
-        return batch.update(in_place=True, **self.answers[count])
+        vars(batch).update(self.answers[count])
+        return batch
 
 started = time.perf_counter()
 Engine(enable_progress_bar=False).test(Stubbed(), datamodule=UCSDped(sys.argv[1]), ckpt_path=sys.argv[2])

@@ -13,7 +13,7 @@ from anomalib_transanomaly.networks import Resize
 from anomalib_transanomaly.networks.transformers import Block, SpatialTransformer, TemporalTransformer
 from anomalib_transanomaly.scoring.flow import optical_flow
 from anomalib_transanomaly.scoring.scorer import History
-from anomalib_transanomaly.video.shrinking import box_means
+from anomalib_transanomaly.video.resizing import resized
 from support import TINY, TINY_PAPER
 
 
@@ -110,11 +110,11 @@ def test_resize_is_box_pooling_then_bilinear(height, width, channels):
         np.testing.assert_allclose(
             Resize(size=16, channels=channels)(given_as)[0].permute(1, 2, 0), expected, atol=1e-5
         )
-    np.testing.assert_allclose(box_means(frame, 16), boxes, atol=1e-4)
+    np.testing.assert_allclose(resized(frame, 16, channels).transpose(1, 2, 0), expected, atol=1e-5)
 
 
-def test_box_means_of_a_huge_white_frame_do_not_overflow():
-    np.testing.assert_allclose(box_means(np.full((600, 700, 3), 255, np.uint8), 16), 255, atol=1e-3)
+def test_the_sums_of_a_huge_white_frame_do_not_overflow():
+    np.testing.assert_allclose(resized(np.full((4200, 700, 3), 255, np.uint8), 16, 3), 1, atol=1e-5)
 
 
 @pytest.mark.parametrize("motion", [(0, 0), (1.5, 0), (-2, 3)])

@@ -169,7 +169,10 @@ class TransAnomaly(HostedModule, ExportMethods, AnomalibModule):  # type: ignore
         """Return Adam for the generator, and for the discriminator if there is one."""
         networks = [self.model.generator, *filter(None, [self.discriminator])]
         self._rates = recipe.learning_rates(self.settings, self.normal_footage())
-        return [recipe.adam(network, rate, self.settings) for network, rate in zip(networks, self._rates, strict=False)]
+        # Lightning leaves fp16's gradients scaled for a fused optimiser, so they could not be clipped.
+        fused = self.trainer.precision != "16-mixed"
+        pairs = zip(networks, self._rates, strict=False)
+        return [recipe.adam(network, rate, self.settings, fused=fused) for network, rate in pairs]
 
     def generator_losses(self, output: TrainingOutput) -> dict[str, Tensor]:
         """Return the losses to log, by name. The one named ``generator`` is minimised. Override this to change them."""

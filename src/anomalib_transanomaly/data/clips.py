@@ -3,9 +3,9 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import cv2
@@ -14,16 +14,20 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
+from anomalib_transanomaly.networks import Resize
 from anomalib_transanomaly.settings import CLIP_LENGTH, CONTEXT
 from anomalib_transanomaly.video import Frame, Video, VideoError, clocked_frames
+from anomalib_transanomaly.video.resizing import resized
 
 from .batch import ClipBatch, spacing_field
 from .labels import LabelledVideo
 from .masks import open_masks
+from .reading_ahead import chained_ahead
 
 logger = logging.getLogger(__name__)
 
 _NEAREST = cv2.INTER_NEAREST_EXACT
+_CLIPS_AHEAD = 192  # for each reading thread: about 150 MB in colour
 
 
 class ResizedFrame(NamedTuple):
@@ -40,7 +44,7 @@ class ClipSpec:
     """The clips that a model needs.
 
     Attributes:
-        resize: From frames (N, 3, H, W) to the model's frames, in [0, 1].
+        resize: The model's, whose size and channels the frames get.
         frame_rate: The rate that the model learnt, if it has learnt one.
         allow_slower: Whether to score video that has too few frames a second.
         sample_length: Frames in a training sample.
@@ -49,7 +53,7 @@ class ClipSpec:
         calibrates_on_all: Calibration scores the training frames too.
     """
 
-    resize: Callable[[Tensor], Tensor]
+    resize: Resize
     frame_rate: float | None
     allow_slower: bool
     sample_length: int
@@ -63,7 +67,7 @@ class ClipSpec:
         for frame in frames:
             follows &= not frame.ends_history
             if (image := frame.model_input) is not None:
-                pixels = self.resize(torch.from_numpy(image).permute(2, 0, 1)[None])[0]
+                pixels = torch.from_numpy(resized(image, self.resize.size, self.resize.channels))
                 yield ResizedFrame(frame.index, pixels, follows, frame.spacing)
                 follows = True
 
@@ -90,14 +94,22 @@ class ScoredClips(IterableDataset[ClipBatch]):
         problems: Where to note what could not be read.
         rank: This process takes the ``rank``-th of ``world_size`` equal parts of every video.
         world_size: The number of processes.
+        threads: How many videos to read at once, ahead of their use; 0 to read each batch when it is asked for.
 
     Attributes:
         times: By video name, the time of each frame read so far, scored or not.
     """
 
     def __init__(
-        self, videos: Sequence[LabelledVideo], spec: ClipSpec, problems: list[VideoError], rank: int, world_size: int
+        self,
+        videos: Sequence[LabelledVideo],
+        spec: ClipSpec,
+        problems: list[VideoError],
+        rank: int,
+        world_size: int,
+        threads: int = 0,
     ) -> None:
+        self._threads = threads
         self.times: dict[str, list[float | None]] = {}
         self._problems = problems
         self._spec = spec
@@ -118,24 +130,29 @@ class ScoredClips(IterableDataset[ClipBatch]):
         return sum(math.ceil(len(part) / self._spec.eval_batch_size) for _, part in self._parts)
 
     def __iter__(self) -> Iterator[ClipBatch]:
-        for item, part in self._parts:
-            mask_of = open_masks(item.masks) if item.masks else None
-            clips = self._clips(item.video, part)
-            while chunk := list(islice(clips, self._spec.eval_batch_size)):
-                numbers = [clip[-1].number for clip in chunk]
-                images = _stack(chunk)
-                batch = ClipBatch(
-                    image=images,
-                    frames=torch.tensor(numbers),
-                    video_path=[item.video.name] * len(chunk),
-                    gt_label=None if item.labels is None else torch.from_numpy(item.labels.take(numbers, mode="clip")),
-                    spacing=spacing_field(torch.tensor([clip[-1].spacing for clip in chunk])),
-                )
-                if mask_of:
-                    size = (images.shape[-1], images.shape[-2])
-                    masks = [cv2.resize(mask_of(n).view(np.uint8), size, interpolation=_NEAREST) for n in numbers]
-                    batch.gt_mask = torch.from_numpy(np.stack(masks))
-                yield batch
+        videos = (self._batches(item, part) for item, part in self._parts)
+        if not self._threads:
+            return chain.from_iterable(videos)
+        return chained_ahead(videos, self._threads, math.ceil(_CLIPS_AHEAD / self._spec.eval_batch_size))
+
+    def _batches(self, item: LabelledVideo, part: range) -> Iterator[ClipBatch]:
+        mask_of = open_masks(item.masks) if item.masks else None
+        clips = self._clips(item.video, part)
+        while chunk := list(islice(clips, self._spec.eval_batch_size)):
+            numbers = [clip[-1].number for clip in chunk]
+            images = _stack(chunk)
+            batch = ClipBatch(
+                image=images,
+                frames=torch.tensor(numbers),
+                video_path=[item.video.name] * len(chunk),
+                gt_label=None if item.labels is None else torch.from_numpy(item.labels.take(numbers, mode="clip")),
+                spacing=spacing_field(torch.tensor([clip[-1].spacing for clip in chunk])),
+            )
+            if mask_of:
+                size = (images.shape[-1], images.shape[-2])
+                masks = [cv2.resize(mask_of(n).view(np.uint8), size, interpolation=_NEAREST) for n in numbers]
+                batch.gt_mask = torch.from_numpy(np.stack(masks))
+            yield batch
 
     def _clips(self, video: Video, part: range) -> Iterator[tuple[ResizedFrame, ...]]:
         clip: deque[ResizedFrame] = deque(maxlen=CLIP_LENGTH)

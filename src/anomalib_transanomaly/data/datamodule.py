@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
+import cv2
 import torch
 from anomalib.data import AnomalibDataModule
 from torch.utils.data import DataLoader
@@ -21,6 +22,8 @@ from .labels import LabelledVideo
 from .normal import HeldOutClips, NormalFootage, TrainingSamples
 
 logger = logging.getLogger(__name__)
+
+_MOST_READING_THREADS = 4  # more would only wait for Python's lock
 
 
 class FootageDataModule(AnomalibDataModule):
@@ -115,7 +118,8 @@ class FootageDataModule(AnomalibDataModule):
             fastest = max((item.video for item in self._test_videos), key=lambda video: video.rate or math.inf)
             check_rate_suffices(fastest, spec.frame_rate)
         share = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return _ClipLoader(ScoredClips(self._test_videos, spec, self.problems, *share), batch_size=None)
+        clips = ScoredClips(self._test_videos, spec, self.problems, *share, threads=self._spare_cores())
+        return _ClipLoader(clips, batch_size=None)
 
     def transfer_batch_to_device(self, batch: ClipBatch, device: torch.device, dataloader_idx: int) -> ClipBatch:
         """Send each frame to a GPU once, from pinned memory."""
@@ -132,6 +136,12 @@ class FootageDataModule(AnomalibDataModule):
         if not isinstance(spec, ClipSpec):
             raise UsageError(f"{self.name} takes its frame size from the model: give it to an Engine with TransAnomaly")
         return spec
+
+    def _spare_cores(self) -> int:
+        """Return how many cores the model leaves free for reading."""
+        is_on_cpu = not self.trainer or self.trainer.strategy.root_device.type == "cpu"
+        cores = cv2.getNumberOfCPUs() // (self.trainer.num_devices if self.trainer else 1)
+        return max(0, min(_MOST_READING_THREADS, cores - (torch.get_num_threads() if is_on_cpu else 1)))
 
     def _required_footage(self) -> NormalFootage:
         if (footage := self.normal_footage(self._spec)) is None:

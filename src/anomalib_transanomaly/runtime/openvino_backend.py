@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, partial
 from pathlib import Path
 from threading import Lock
 
@@ -22,18 +22,17 @@ from anomalib_transanomaly.storage.manifest import (
 )
 from anomalib_transanomaly.storage.openvino_runtime import ov
 from anomalib_transanomaly.video import Image
-from anomalib_transanomaly.video.shrinking import box_means
+from anomalib_transanomaly.video.resizing import resized
 
 from .backend import OUTPUTS, READ_AHEAD, Answer, Cores, Pending, Precision, Step
 
 _SMALL_BYTES = 2**23  # cores that share the layers of so small a network mostly wait, and do better with a stage each
-_COMPILED_SIZES = 8
 
 _Shape = tuple[int, ...]
 
 
 class OpenVINOBackend:
-    """An export, compiled for each frame size when a stream first has it, and shared by all streams."""
+    """An export, compiled when a stream has its first frame, and shared by all streams."""
 
     def __init__(self, path: Path, precision: Precision, device: str, cores: Cores) -> None:
         self._core, self._path = ov.Core(), path
@@ -49,7 +48,7 @@ class OpenVINOBackend:
             self._config |= {"NUM_STREAMS": count, "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
         is_small = self._device == "CPU" and weights_size(path) < _SMALL_BYTES
         self._gains_by_pipeline = is_small and cores == "all" and cv2.getNumberOfCPUs() > 1
-        self._compiled = lru_cache(_COMPILED_SIZES)(self._compile_stages)
+        self._compiled = cache(self._compile_stages)
         self._compiling = Lock()
         if self._device != "CPU":  # only OpenVINO can tell whether it has, say, AUTO:GPU,CPU
             self._compile(ov.Model([ov.opset13.relu(port := ov.opset13.parameter([1], np.float32))], [port]))
@@ -59,9 +58,9 @@ class OpenVINOBackend:
         pipelined, cues = reads_ahead and self._gains_by_pipeline, tuple(scene.usual) if levels else ()
         outputs = (*OUTPUTS, *map(level_name, cues))
 
-        def stages(pixels: np.ndarray) -> list[ov.CompiledModel]:
+        def stages() -> list[ov.CompiledModel]:
             with self._compiling:
-                return self._compiled(pixels.shape, pixels.dtype, outputs, pipelined=pipelined)
+                return self._compiled(outputs, pipelined=pipelined)
 
         shapes = {part: tuple(self._graph.input(history_port(0, part)).shape) for part in self._state}
         return _OpenVINOStep(stages, shapes, scene, cues, READ_AHEAD if pipelined else 0)
@@ -70,23 +69,15 @@ class OpenVINOBackend:
         """Write a copy of the export that has another scene."""
         copy_export(self._core, self._path, path, scene)
 
-    def _compile_stages(
-        self, shape: _Shape, dtype: np.dtype, outputs: Sequence[str], *, pipelined: bool
-    ) -> list[ov.CompiledModel]:
-        """With a pipeline, the graph is cut where a frame is encoded, so that one is scored while the next is."""
-        ports = [state_port(part) for part in self._state]
-        graph = _pruned(self._graph, [*outputs, *ports])
-        graph.input(FRAME_PORT).get_node().set_element_type(ov.Type(dtype))
-        graph.reshape({FRAME_PORT: [1, *shape]})
+    def _compile_stages(self, outputs: Sequence[str], *, pipelined: bool) -> list[ov.CompiledModel]:
+        """The graph is cut after its resize, which OpenCV does faster: a state starts with the resized frame.
+
+        With a pipeline, it is also cut where a frame is encoded, so that one is scored while the next is.
+        """
+        frame, *encoded = (state_port(part) for part in self._state)
         if not pipelined:
-            return [self._compile(graph)]
-        encoder, parameters = _pruned(graph, ports), []
-        for port in ports:
-            part = graph.output(port).get_node().input_value(0)
-            parameters.append(ov.opset13.parameter(part.partial_shape, np.float32))
-            part.replace(parameters[-1].output(0))  # it takes the name too
-        others = [port.get_node() for port in graph.inputs if FRAME_PORT not in port.names]
-        rest = ov.Model([graph.output(name).get_node() for name in outputs], others + parameters)
+            return [self._compile(_between(self._graph, [frame], [*outputs, *encoded]))]
+        encoder, rest = _between(self._graph, [frame], encoded), _between(self._graph, [frame, *encoded], outputs)
         half = {"ENABLE_CPU_PINNING": False, "INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs() // 2}
         return [self._compile(encoder, **half), self._compile(rest, **half)]  # pinned, both would take the first cores
 
@@ -100,9 +91,15 @@ class OpenVINOBackend:
             ) from error
 
 
-def _pruned(graph: ov.Model, outputs: Sequence[str]) -> ov.Model:
-    """Return a copy of the graph with these outputs alone."""
-    return ov.Model([graph.output(name).get_node() for name in outputs], graph.get_parameters()).clone()
+def _between(graph: ov.Model, given: Sequence[str], outputs: Sequence[str]) -> ov.Model:
+    """Return a copy of the graph with these outputs alone, in which the ``given`` outputs have become inputs."""
+    graph = graph.clone()
+    parameters = [port.get_node() for port in graph.inputs if FRAME_PORT not in port.names]
+    results = [graph.output(name).get_node() for name in outputs]
+    for wire in [graph.output(name).get_node().input_value(0) for name in given]:
+        parameters.append(ov.opset13.parameter(wire.partial_shape, np.float32))
+        wire.replace(parameters[-1].output(0))  # it takes the name too
+    return ov.Model(results, parameters)
 
 
 class _OpenVINOStep:
@@ -113,7 +110,7 @@ class _OpenVINOStep:
 
     def __init__(
         self,
-        stages: Callable[[np.ndarray], list[ov.CompiledModel]],
+        stages: Callable[[], list[ov.CompiledModel]],
         state: dict[str, _Shape],
         scene: Scene,
         cues: Sequence[str],
@@ -121,9 +118,8 @@ class _OpenVINOStep:
     ) -> None:
         self.ahead = ahead
         self._stages, self._cues = stages, cues
-        self._size = next(iter(state.values()))[-1]  # a state starts with the resized frame
+        self._frame_port = state_port(next(iter(state)))
         self._seen = 0
-        self._shape: _Shape = ()
         self._requests: deque[list[ov.InferRequest]] = deque()
         self._slots: deque[dict[str, ov.Tensor]] = deque()
         inputs = {name: ov.Tensor(array) for name, array in scene.inputs().items()}
@@ -139,15 +135,16 @@ class _OpenVINOStep:
             self._slots.append(tensors)
 
     def __call__(self, image: Image, thresholds: Floats) -> Pending | None:
-        pixels = box_means(image, self._size)
-        if image.shape != self._shape:
-            stages, self._shape = self._stages(pixels), image.shape
+        if not self._requests:
+            stages = self._stages()
             self._requests = deque([_bound_request(stage, tensors) for stage in stages] for tensors in self._slots)
+        frame = self._slots[0][self._frame_port].data[0]
+        np.subtract(2 * resized(image, frame.shape[-1], len(frame)), 1, out=frame)
         self._slots[0][THRESHOLDS].data[:] = thresholds
         first, *later = requests = self._requests[0]
         self._slots.rotate(-1)
         self._requests.rotate(-1)
-        first.infer({FRAME_PORT: pixels[None]}, share_inputs=True, share_outputs=True)
+        first.infer(share_outputs=True)
         self._seen += 1
         if self._seen <= CONTEXT:
             return None

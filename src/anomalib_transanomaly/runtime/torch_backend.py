@@ -11,6 +11,7 @@ from anomalib_transanomaly.scene import THRESHOLDS, Floats, Scene, level_name
 from anomalib_transanomaly.scoring.scorer import History, Scorer
 from anomalib_transanomaly.storage.checkpoint import load_scorer, read_checkpoint, write_checkpoint
 from anomalib_transanomaly.video import Image
+from anomalib_transanomaly.video.resizing import resized
 
 from .backend import OUTPUTS, READ_AHEAD, Answer, Cores, Pending, Step
 
@@ -67,9 +68,9 @@ class TorchStep:
         """Start to score the next frame."""
         if not np.array_equal(thresholds, self._thresholds):
             self._thresholds, self._scene[THRESHOLDS] = thresholds, torch.from_numpy(thresholds).to(self._device)
-        frame = torch.asarray(image, copy=None if image.flags.writeable else True).to(self._device)
-        resized = self._scorer.model.resize(frame.permute(2, 0, 1)[None])
-        if (values := self._scorer.advance(resized, self._history, self._scene)) is None:
+        resize = self._scorer.model.resize
+        frame = torch.from_numpy(resized(image, resize.size, resize.channels)).to(self._device)
+        if (values := self._scorer.advance(frame[None], self._history, self._scene)) is None:
             return None
         score, psnr, anomaly_map = (values[name] for name in OUTPUTS)
         levels = {cue: values[level_name(cue)].numpy(force=True) for cue in self._cues}

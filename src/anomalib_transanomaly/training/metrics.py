@@ -103,13 +103,15 @@ class _LocalisationAUROC(_PooledAUROC):
 
     def update(self, maps: Tensor, masks: Tensor, videos: Sequence[str], frames: Tensor) -> None:
         maps, masks = maps.flatten(1), masks.flatten(1).bool()
-        levels = torch.stack([_found_at(*frame) for frame in zip(maps, masks, strict=True)])
-        super().update(levels, masks.any(dim=1), videos, frames)
+        counts = masks.count_nonzero(dim=1)
+        marked = maps[masks].split(counts.tolist())  # for all frames at once, since each selection waits for a GPU
+        levels = torch.stack([_found_at(*frame) for frame in zip(maps, marked, strict=True)])
+        super().update(levels, counts > 0, videos, frames)
 
 
-def _found_at(pixels: Tensor, mask: Tensor) -> Tensor:
+def _found_at(pixels: Tensor, marked: Tensor) -> Tensor:
     """Return the highest threshold at which a frame counts as found, or as a false alarm if nothing is marked."""
-    if not len(marked := pixels[mask]):
+    if not len(marked):
         return pixels.max()
     return marked.topk(math.ceil(len(marked) * _FOUND_PERCENT / 100), sorted=False).values.min()
 

@@ -21,9 +21,10 @@ def learning_rates(settings: Settings, footage: NormalFootage | None) -> tuple[f
     return rate, settings.discriminator_learning_rate or rate / 10
 
 
-def adam(network: nn.Module, rate: float, settings: Settings) -> torch.optim.Adam:
+def adam(network: nn.Module, rate: float, settings: Settings, *, fused: bool) -> torch.optim.Adam:
     """Return Adam. A short, scheduled run needs its second moment to adapt within the warm-up."""
-    return torch.optim.Adam(network.parameters(), rate, betas=(0.9, 0.99 if settings.schedule == "linear" else 0.999))
+    betas = (0.9, 0.99 if settings.schedule == "linear" else 0.999)
+    return torch.optim.Adam(network.parameters(), rate, betas, fused=fused or None)
 
 
 def follow_schedule(

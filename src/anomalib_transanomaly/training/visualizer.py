@@ -130,6 +130,6 @@ def _draw(name: str, results: _VideoResults, folder: Path, stem: str) -> None:
     frames = sorted(results.rows)
     rows = [results.rows[frame] for frame in frames]
     curve = score_curve(Path(name).name, frames, [row.score for row in rows], [row.label for row in rows])
-    curve.savefig(folder / f"{stem}_scores.png")
+    curve.savefig(folder / f"{stem}_scores.png", pil_kwargs={"compress_level": 1})
     panels = [cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR) for _, jpeg in results.worst]
     (folder / f"{stem}_worst.png").write_bytes(cv2.imencode(".png", np.vstack(panels))[1].tobytes())  # type: ignore[arg-type]
