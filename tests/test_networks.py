@@ -29,7 +29,9 @@ def test_paper_preset_has_the_papers_size_and_arithmetic():
         generator = model.model.generator
         frames = torch.zeros(1, 4, 3, 256, 256)
         assert sum(p.numel() for p in generator.parameters()) / 1e6 == pytest.approx(45, abs=1)
-        assert gigaflops(generator, frames) == pytest.approx(266, abs=1.5)
+        # The temporal block's projection and MLP are not run on the four tokens of each position that nothing reads.
+        unread = 256 * 4 * 2 * (512 * 512 + 2 * 512 * 2048) / 1e9
+        assert gigaflops(generator, frames) + unread == pytest.approx(266, abs=1.5)
         assert gigaflops(generator.encode, frames[0, :1]) == pytest.approx(27, abs=1)
         assert model.discriminator(frames[0]).shape == (4, 1, 30, 30)
     convolutions = [(m.out_channels, m.stride[0]) for m in model.discriminator if isinstance(m, torch.nn.Conv2d)]
@@ -61,6 +63,7 @@ def test_block_equals_torchs_own_pre_norm_layer():
     layer.self_attn.out_proj, layer.linear1, layer.linear2 = block.projection, block.mlp[1], block.mlp[3]
     tokens = torch.randn(3, 5, 8)
     torch.testing.assert_close(block(tokens), layer(tokens))
+    torch.testing.assert_close(block.first_token(tokens), layer(tokens)[:, 0])
 
 
 def count_encoded(model):

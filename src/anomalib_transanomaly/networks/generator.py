@@ -103,7 +103,7 @@ class Generator(nn.Module):
 
     def to_frame(self, output: Tensor, last_frame: Tensor) -> Tensor:
         """Turn the head's output into the predicted frames (B, C, H, W), in fp32."""
-        output = nn.functional.pixel_shuffle(output.float(), self.fold) if self.fold > 1 else output.float()
+        output = self._unfolded(output).float()
         return last_frame + _CHANGE_SCALE * output if self.predict_change else output.tanh()
 
     def pace_logits(self, context: Sequence[State]) -> Tensor | None:
@@ -115,6 +115,11 @@ class Generator(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         """Predict the frame (B, C, H, W) that follows frames (B, context, C, H, W)."""
         return self.to_frame(self.decode([self.encode(frame) for frame in frames.unbind(1)]), frames[:, -1])
+
+    def _unfolded(self, output: Tensor) -> Tensor:
+        """Torch's ``pixel_shuffle``, which OpenVINO runs at half this speed."""
+        pixels = rearrange(output, "b c h w -> b h w c")
+        return rearrange(pixels, "b h w (c down across) -> b c (h down) (w across)", down=self.fold, across=self.fold)
 
     def _start_from_glorot(self) -> None:
         for module in self.modules():

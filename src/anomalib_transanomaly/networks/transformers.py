@@ -1,5 +1,7 @@
 """The temporal and spatial transformers between the encoder and the decoder."""
 
+from typing import cast
+
 import torch
 from einops import rearrange
 from torch import Tensor, nn
@@ -26,7 +28,17 @@ class Block(nn.Module):
         """Attend along L of tokens (B, L, D)."""
         heads = rearrange(self.qkv(tokens), "b l (heads d) -> b heads l d", heads=3 * self.num_heads)
         attended = nn.functional.scaled_dot_product_attention(*heads.split(self.num_heads, dim=1))
-        tokens = tokens + self.projection(rearrange(attended, "b heads l d -> b l (heads d)"))
+        return self._mix(tokens, rearrange(attended, "b heads l d -> b l (heads d)"))
+
+    def first_token(self, tokens: Tensor) -> Tensor:
+        """Return ``forward(tokens)[:, 0]`` without working out the other tokens."""
+        parts = rearrange(self.qkv(tokens), "b l (heads d) -> b l heads d", heads=3 * self.num_heads)
+        queries, keys, values = parts.split(self.num_heads, dim=2)
+        logits = (queries[:, :1] * keys).sum(dim=-1, keepdim=True) * int(keys.shape[-1]) ** -0.5
+        return self._mix(tokens[:, 0], (logits.softmax(dim=1) * values).sum(dim=1).flatten(1))
+
+    def _mix(self, tokens: Tensor, attended: Tensor) -> Tensor:
+        tokens = tokens + self.projection(attended)
         return tokens + self.mlp(tokens)
 
 
@@ -48,11 +60,12 @@ class TemporalTransformer(nn.Module):
         prediction_token = self.prediction_token.expand_as(tokens[:, :, :1])
         groups = torch.cat([prediction_token, tokens], dim=2) + self.position_embedding
         sequences = rearrange(groups, "b position time d -> (b position) time d")
-        if torch.jit.is_tracing() or len(sequences) <= _MAX_SEQUENCES:
-            attended = self.blocks(sequences)
-        else:
-            attended = torch.cat([self.blocks(part) for part in sequences.split(_MAX_SEQUENCES)])
-        return rearrange(attended[:, 0], "(b position) d -> b position d", position=len(self.prediction_token))
+        *earlier, last = self.blocks
+        for block in earlier:
+            is_short = torch.jit.is_tracing() or len(sequences) <= _MAX_SEQUENCES
+            sequences = block(sequences) if is_short else torch.cat([*map(block, sequences.split(_MAX_SEQUENCES))])
+        predicted = cast("Block", last).first_token(sequences)
+        return rearrange(predicted, "(b position) d -> b position d", position=len(self.prediction_token))
 
 
 class SpatialTransformer(nn.Module):

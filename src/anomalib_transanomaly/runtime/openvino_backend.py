@@ -1,7 +1,9 @@
 """Running an OpenVINO export's step graph."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from threading import Lock
@@ -28,8 +30,6 @@ from .backend import OUTPUTS, READ_AHEAD, Answer, Cores, Pending, Precision, Ste
 
 _SMALL_BYTES = 2**23  # cores that share the layers of so small a network mostly wait, and do better with a stage each
 
-_Shape = tuple[int, ...]
-
 
 class OpenVINOBackend:
     """An export, compiled when a stream has its first frame, and shared by all streams."""
@@ -40,9 +40,13 @@ class OpenVINOBackend:
         self.scene, self._state = manifest.scene, manifest.state
         self._device = "CPU" if device == "auto" else device.upper()
         self._config: dict[str, object] = {"PERFORMANCE_HINT": "LATENCY"}
+        self._in_bf16: list[str] = []
         # Between quantised layers, bfloat16 only adds conversions.
         if precision == "f32" or any(node.get_type_name() == "FakeQuantize" for node in self._graph.get_ops()):
             self._config["INFERENCE_PRECISION_HINT"] = "f32"
+        elif self._device == "CPU" and self._core.get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16:
+            # The encoder's maps are worked out and used in bfloat16. In f32, each would be converted five times.
+            self._in_bf16 = [part for part in self._state if re.fullmatch(r"map\d+", part)]
         if self._device == "CPU" and cores != "all":
             count = cv2.getNumberOfCPUs() if cores == "each" else 1
             self._config |= {"NUM_STREAMS": count, "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
@@ -62,12 +66,19 @@ class OpenVINOBackend:
             with self._compiling:
                 return self._compiled(outputs, pipelined=pipelined)
 
-        shapes = {part: tuple(self._graph.input(history_port(0, part)).shape) for part in self._state}
-        return _OpenVINOStep(stages, shapes, scene, cues, READ_AHEAD if pipelined else 0)
+        return _OpenVINOStep(stages, self._empty_state, scene, cues, READ_AHEAD if pipelined else 0)
 
     def save(self, scene: Scene, path: Path) -> None:
         """Write a copy of the export that has another scene."""
         copy_export(self._core, self._path, path, scene)
+
+    def _empty_state(self) -> dict[str, ov.Tensor]:
+        state = {}
+        for part in self._state:
+            kind = ov.Type.bf16 if part in self._in_bf16 else ov.Type.f32
+            state[part] = ov.Tensor(kind, self._graph.input(history_port(0, part)).shape)
+            state[part].data[:] = 0
+        return state
 
     def _compile_stages(self, outputs: Sequence[str], *, pipelined: bool) -> list[ov.CompiledModel]:
         """The graph is cut after its resize, which OpenCV does faster: a state starts with the resized frame.
@@ -78,17 +89,33 @@ class OpenVINOBackend:
         if not pipelined:
             return [self._compile(_between(self._graph, [frame], [*outputs, *encoded]))]
         encoder, rest = _between(self._graph, [frame], encoded), _between(self._graph, [frame, *encoded], outputs)
+        # Pinned, both would take the first cores.
         half = {"ENABLE_CPU_PINNING": False, "INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs() // 2}
-        return [self._compile(encoder, **half), self._compile(rest, **half)]  # pinned, both would take the first cores
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(partial(self._compile, **half), (encoder, rest)))
 
     def _compile(self, graph: ov.Model, **config: object) -> ov.CompiledModel:
+        names = [name for part in self._in_bf16 for name in _ports(part)]
         try:
-            return self._core.compile_model(graph, self._device, self._config | config)
+            return self._core.compile_model(_with_bf16_ports(graph, names), self._device, self._config | config)
         except RuntimeError as error:
             found = ", ".join(self._core.available_devices)
             raise UsageError(
                 f"OpenVINO cannot run this export on the device {self._device}; it finds {found}"
             ) from error
+
+
+def _ports(part: str) -> list[str]:
+    return [state_port(part), *(history_port(age, part) for age in range(CONTEXT))]
+
+
+def _with_bf16_ports(graph: ov.Model, names: Sequence[str]) -> ov.Model:
+    changes = ov.preprocess.PrePostProcessor(graph)
+    for ports, change in ((graph.inputs, changes.input), (graph.outputs, changes.output)):
+        for at, port in enumerate(ports):
+            if not port.names.isdisjoint(names):
+                change(at).tensor().set_element_type(ov.Type.bf16)
+    return changes.build()
 
 
 def _between(graph: ov.Model, given: Sequence[str], outputs: Sequence[str]) -> ov.Model:
@@ -111,22 +138,19 @@ class _OpenVINOStep:
     def __init__(
         self,
         stages: Callable[[], list[ov.CompiledModel]],
-        state: dict[str, _Shape],
+        empty_state: Callable[[], dict[str, ov.Tensor]],
         scene: Scene,
         cues: Sequence[str],
         ahead: int,
     ) -> None:
         self.ahead = ahead
         self._stages, self._cues = stages, cues
-        self._frame_port = state_port(next(iter(state)))
         self._seen = 0
         self._requests: deque[list[ov.InferRequest]] = deque()
         self._slots: deque[dict[str, ov.Tensor]] = deque()
         inputs = {name: ov.Tensor(array) for name, array in scene.inputs().items()}
-        states = [
-            {part: ov.Tensor(np.zeros(shape, np.float32)) for part, shape in state.items()}
-            for _ in range(CLIP_LENGTH + ahead)
-        ]
+        states = [empty_state() for _ in range(CLIP_LENGTH + ahead)]
+        self._frame_port = state_port(next(iter(states[0])))
         for at, own in enumerate(states):
             tensors = inputs | {THRESHOLDS: ov.Tensor(scene.thresholds)}
             tensors |= {state_port(part): tensor for part, tensor in own.items()}

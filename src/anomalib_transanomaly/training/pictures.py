@@ -46,10 +46,7 @@ def score_curve(name: str, frames: Sequence[int], scores: Sequence[float], label
     """Plot a video's scores with the threshold, shading the frames labelled anomalous."""
     figure = Figure(figsize=(10, 3))
     axes = figure.add_axes((0.06, 0.15, 0.92, 0.74), xlabel="frame", ylabel="score", ylim=(0, 1))
-    # Text that is not given a place has Matplotlib measure every tick, several times.
-    axes.set_title(name.encode(errors="replace").decode(), y=1, parse_math=False)
-    axes.xaxis.set_label_coords(0.5, -0.12)
-    axes.yaxis.set_label_coords(-0.04, 0.5)
+    axes.set_title(name.encode(errors="replace").decode(), parse_math=False)
     axes.plot(frames, scores, linewidth=1.2, label="score")
     axes.axhline(0.5, color="tab:red", linestyle="--", linewidth=1, label="threshold")
     if any(labels):

@@ -1,5 +1,6 @@
 """What a test or a prediction leaves on disk: every frame's score, and pictures of each video."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
@@ -102,9 +103,13 @@ class ClipVisualizer(Visualizer):
                 ):
                     table.write_row(name, frame, time_s, results.rows[frame][:3] if frame in results.rows else None)
         stems = FileStems()
-        for name, results in videos.items():
-            if results.worst:
-                _draw(name, results, folder, stems.take(name))
+        drawn = [(name, results, folder / stems.take(name)) for name, results in videos.items() if results.worst]
+        with ThreadPoolExecutor() as pool:  # OpenCV encodes while Matplotlib, which is not safe in threads, draws
+            written = [pool.submit(_write_worst, results, stem) for _, results, stem in drawn]
+            for each in drawn:
+                _write_curve(*each)
+        for future in written:
+            future.result()
         say(f"Scores and pictures: {folder}")
 
 
@@ -126,10 +131,13 @@ def _new_folder(run: Path, stage: str) -> Path:
     return claim_folder(run / (f"{stage}-{number}" if number > 1 else stage) for number in count(1))
 
 
-def _draw(name: str, results: _VideoResults, folder: Path, stem: str) -> None:
+def _write_curve(name: str, results: _VideoResults, stem: Path) -> None:
     frames = sorted(results.rows)
     rows = [results.rows[frame] for frame in frames]
     curve = score_curve(Path(name).name, frames, [row.score for row in rows], [row.label for row in rows])
-    curve.savefig(folder / f"{stem}_scores.png", pil_kwargs={"compress_level": 1})
+    curve.savefig(f"{stem}_scores.png", pil_kwargs={"compress_level": 1})
+
+
+def _write_worst(results: _VideoResults, stem: Path) -> None:
     panels = [cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR) for _, jpeg in results.worst]
-    (folder / f"{stem}_worst.png").write_bytes(cv2.imencode(".png", np.vstack(panels))[1].tobytes())  # type: ignore[arg-type]
+    Path(f"{stem}_worst.png").write_bytes(cv2.imencode(".png", np.vstack(panels))[1].tobytes())  # type: ignore[arg-type]
