@@ -17,15 +17,17 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 from anomalib.data import UCSDped
 from anomalib.deploy import OpenVINOInferencer
 from anomalib.engine import Engine
 from jsonargparse import auto_cli
 from lightning.pytorch.callbacks import Timer
-from plain import Plain
+from plain import Plain, seconds
 from timing import QUIET, Stopwatch
 
 from anomalib_transanomaly import TransAnomaly
+from anomalib_transanomaly.scoring.scorer import History
 
 TOLERANCE_DB = {"32-true": 0.01, "bf16-mixed": 0.2, "16-mixed": 0.2}
 
@@ -92,7 +94,12 @@ class Checklist:
             Engine(default_root_dir=folder, callbacks=[watch], **options, **QUIET).train(
                 model, datamodule=UCSDped(ucsd)
             )
-        print(f"scoring: {watch.frames / watch.scoring_s:.0f} frames a second; plain {1 / plain_frame_s:.0f}")
+        scorer, history = model.scorer.to(self.device), History()
+        frames = torch.rand(model.settings.eval_batch_size, *plain.shape, device=self.device)
+        with torch.inference_mode(), torch.autocast(self.device, torch.bfloat16):
+            batch_s = seconds(lambda: scorer.advance(frames, history), 10)
+        print(f"a test, with decoding, metrics and pictures: {watch.frames / watch.scoring_s:.0f} frames a second")
+        print(f"scoring: {len(frames) / batch_s:.0f} frames a second; plain {1 / plain_frame_s:.0f}")
         print(f"100,000 iterations: {watch.iteration_s() / 0.036:.2f} h; plain {plain_iteration_s / 0.036:.2f} h")
         print(f"waiting for data: {watch.waiting_share():.0%}")
 

@@ -95,7 +95,8 @@ def write_video(path, frames, rate=10, codec="libx264", pix_fmt="yuv420p", times
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path.absolute()), "w", **options) as container:
-        stream = container.add_stream(codec, Fraction(rate), {"crf": "10"} if codec == "libx264" else {})
+        x264 = {"crf": "10", "mbtree": "0"}  # repeatable, as in VideoWriter
+        stream = container.add_stream(codec, Fraction(rate), x264 if codec == "libx264" else {})
         context = stream.codec_context
         context.height, context.width = frames[0].shape[:2]
         context.pix_fmt = pix_fmt

@@ -110,6 +110,7 @@ def test_a_shipped_config_runs(config):
     [
         "anomalib.callbacks",
         *(f"anomalib_transanomaly.{name}" for name in ("lightning_model", "scoring.psnr", "storage.checkpoint")),
+        "anomalib_transanomaly.training.pictures",
     ],
 )
 def test_the_bare_name_works_whatever_is_imported_first(first_import):

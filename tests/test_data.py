@@ -1,7 +1,9 @@
 """Own footage and the stock datamodules."""
 
 import shutil
+import threading
 from collections import Counter
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +11,15 @@ import PIL.Image
 import pytest
 import torch
 from anomalib.data import Avenue, MVTecAD, UCSDped
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from anomalib_transanomaly import Detector, TransAnomaly, VideoFile, VideoFolder
-from anomalib_transanomaly.data import normal
+from anomalib_transanomaly.data import clips, normal
 from anomalib_transanomaly.data.clips import clips_of, moved
 from anomalib_transanomaly.data.normal import NormalFootage, TrainingSamples
+from anomalib_transanomaly.data.reading_ahead import chained_ahead
 from anomalib_transanomaly.errors import UsageError
 from anomalib_transanomaly.video import VideoError, folder, open_video
 from support import (
@@ -223,3 +228,33 @@ def test_clips_reach_a_device_whole_and_overlapping_ones_stay_one_run(overlappin
     arrived = moved(clips, torch.device("cpu"))
     assert torch.equal(arrived, clips)
     assert arrived.untyped_storage().nbytes() == (9 if overlapping else 25) * clips[0, 0].nbytes
+
+
+@given(st.lists(st.lists(st.integers(), max_size=9), max_size=6), st.integers(1, 4), st.integers(1, 4))
+def test_reading_ahead_keeps_every_item_and_the_order(sources, threads, depth):
+    assert list(chained_ahead(sources, threads, depth)) == [item for source in sources for item in source]
+
+
+def test_reading_ahead_is_bounded_passes_errors_on_and_leaves_no_thread():
+    before, endless = set(threading.enumerate()), [count() for _ in range(3)]
+    items = chained_ahead(endless, threads=2, depth=4)
+    assert list(islice(items, 10)) == list(range(10))
+    items.close()
+    first, second, third = map(next, endless)
+    assert (first <= 14, second <= 4, third) == (True, True, 0)
+    with pytest.raises(ZeroDivisionError):
+        list(chained_ahead([[1], (1 / each for each in (1, 0))], threads=2, depth=4))
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_test_with_cores_to_spare_reads_in_threads_and_gives_the_same_results(checkpoint, yard_data, monkeypatch):
+    results, readers, resized = [], [], clips.resized
+    monkeypatch.setattr(clips, "resized", lambda *each: readers[-1].add(threading.current_thread()) or resized(*each))
+    for cores in (1, 64):
+        monkeypatch.setattr("cv2.getNumberOfCPUs", lambda cores=cores: cores)
+        readers.append(set())
+        model = TransAnomaly()
+        metrics = engine().test(model, datamodule=yard_data, ckpt_path=checkpoint)
+        results.append((metrics, read_rows(model.visualizer.folder / "scores.csv")))
+    assert [len(each) for each in readers] == [1, 2]
+    assert results[0] == results[1]

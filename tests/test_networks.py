@@ -116,8 +116,10 @@ def test_resize_is_box_pooling_then_bilinear(height, width, channels):
     np.testing.assert_allclose(resized(frame, 16, channels).transpose(1, 2, 0), expected, atol=1e-5)
 
 
-def test_the_sums_of_a_huge_white_frame_do_not_overflow():
-    np.testing.assert_allclose(resized(np.full((4200, 700, 3), 255, np.uint8), 16, 3), 1, atol=1e-5)
+def test_resizing_a_huge_white_frame_neither_overflows_nor_changes_it():
+    frame = np.full((4200, 700, 3), 255, np.uint8)
+    np.testing.assert_allclose(resized(frame, 16, 3), 1, atol=1e-5)
+    assert frame.min() == 255
 
 
 @pytest.mark.parametrize("motion", [(0, 0), (1.5, 0), (-2, 3)])

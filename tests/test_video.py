@@ -207,3 +207,11 @@ def test_sound_that_outlasts_the_picture_is_not_truncation():
             container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         container.mux(video.encode() + audio.encode(sound) + audio.encode())
     assert len(list(open_video("a.mkv").frames())) == 24
+
+
+def test_writing_the_same_frames_gives_the_same_video():
+    for name in "abc":
+        with VideoWriter(Path(f"{name}.mp4"), 10) as writer:
+            for frame in scene(80):
+                writer.write(frame)
+    assert len({decode(f"{name}.mp4").tobytes() for name in "abc"}) == 1

@@ -2,3 +2,5 @@
 
 Each one changes only the Engine and the Trainer that run a TransAnomaly model.
 """
+
+import anomalib.models  # noqa: F401 (first, as in scoring/)

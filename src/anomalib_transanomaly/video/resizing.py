@@ -15,11 +15,9 @@ def resized(image: Image, size: int, channels: int) -> NDArray[np.float32]:
     height, width = image.shape[:2]
     down, across = max(1, height // size), max(1, width // size)
     boxes = image[: height // down * down, : width // across * across]
-    # Rows add up fastest as whole numbers, and leave fewer to turn into floats.
-    rows = boxes[::down].astype(np.min_scalar_type(255 * down), copy=False)
-    for offset in range(1, down):
-        rows += boxes[offset::down]
-    pixels: np.ndarray = rows.astype(np.float32)
+    pixels: np.ndarray = boxes[::down].astype(np.float32)
+    for offset in range(1, down):  # adding rows up first leaves far fewer floats for the steps below
+        cv2.accumulate(boxes[offset::down], pixels)
     if channels == 1:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     if across > 1:

@@ -29,7 +29,9 @@ class VideoWriter:
     def __init__(self, path: Path, rate: float, *, survive_kill: bool = False) -> None:
         muxing = IN_FRAGMENTS if survive_kill else {"movflags": "+faststart"}
         self._container = av.open(str(path.absolute()), "w", options=muxing)
-        self._encoding = {"preset": "veryfast", "crf": "20"} | ({"tune": "zerolatency"} if survive_kill else {})
+        # With AVX-512, x264's macroblock tree gives other pixels in every run.
+        self._encoding = {"preset": "veryfast", "crf": "20", "mbtree": "0"}
+        self._encoding |= {"tune": "zerolatency"} if survive_kill else {}
         self._rate = Fraction(rate).limit_denominator(1001)
         self._stream: av.VideoStream | None = None
         self._count = 0
