@@ -13,7 +13,7 @@ from anomalib_transanomaly.storage.manifest import FRAME_PORT, Manifest, history
 from anomalib_transanomaly.storage.openvino_runtime import ov
 from anomalib_transanomaly.torch_model import signed, windows
 
-from .pieces import Tracer, assemble, keep_in_f32, parameter, protect_marks, splice
+from .pieces import Shape, Tracer, assemble, keep_in_f32, parameter, protect_marks, splice
 from .tracing import example_frames
 
 Size = tuple[int, int] | None  # the height and width of the frames, if they are fixed
@@ -61,7 +61,7 @@ class Graphs:
         to_outputs = Tracer(self.scorer, self._scores).trace(
             Stage(lambda values: self.scorer.outputs(values)._asdict())
         )
-        resized = self._resized(frames, example_frames(size), (0, 1, 2, 3))
+        resized = self._resized(frames, example_frames(size), (-1, 3, -1, -1), (0, 1, 2, 3))
         wires = splice([*self.run_pieces, *to_outputs], {"frame": resized, **scene})
         return protect_marks(assemble({name: wires[name] for name in InferenceBatch._fields}, [frames]))
 
@@ -79,7 +79,7 @@ class Graphs:
             for age in range(CONTEXT)
         ]
         example = example_frames()[:1].permute(0, 2, 3, 1).to(torch.uint8).contiguous()
-        resized = self._resized(frame, example, (0, 3, 1, 2))
+        resized = self._resized(frame, example, (1, -1, -1, 3), (0, 3, 1, 2))
         wires = splice(self._encoding, {"frame": resized, "previous": history[-1]["frame"]})
         state = {part: wires[part] for part in manifest.state}
         wires = splice(self._scoring, clip_values([*history, state]) | scene)
@@ -89,16 +89,14 @@ class Graphs:
         outputs |= {state_port(part): wire for part, wire in state.items()}
         return assemble(outputs, [frame, *scene.values(), *(wire for each in history for wire in each.values())])
 
-    def _resized(self, frames: ov.Output, example: torch.Tensor, axes: tuple[int, ...]) -> ov.Output:
-        """Return the model's frames, given any whose ``axes`` are count, channel, height and width."""
+    def _resized(self, frames: ov.Output, example: torch.Tensor, shape: Shape, axes: tuple[int, ...]) -> ov.Output:
+        """Return the model's frames, given any of this shape, whose ``axes`` are count, channel, height and width."""
 
         def resize(values: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
             return {"frame": signed(self.scorer.model.resize(values["input"].permute(axes)))}
 
-        count = frames.partial_shape[0].get_length() if frames.partial_shape[0].is_static else -1
-        shape = [{0: count, 1: 3}.get(axes.index(axis), -1) for axis in range(4)]
         pieces = Tracer(self.scorer, {"input": example}, {"input": shape}).trace(Stage(resize))
         resized = splice(pieces, {"input": frames})["frame"]
         # Where it does not know the shapes, OpenVINO rewrites more nodes, and they lose their mark.
-        keep_in_f32(known := ov.opset13.reshape(resized, [count, *self._state_shapes["frame"][1:]], False))
+        keep_in_f32(known := ov.opset13.reshape(resized, [shape[0], *self._state_shapes["frame"][1:]], False))
         return known.output(0)

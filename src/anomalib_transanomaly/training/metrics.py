@@ -102,9 +102,11 @@ class _LocalisationAUROC(_PooledAUROC):
     default_fields = ("anomaly_map", "gt_mask", *_FrameMetric.default_fields[2:])
 
     def update(self, maps: Tensor, masks: Tensor, videos: Sequence[str], frames: Tensor) -> None:
-        maps, masks = maps.flatten(1), masks.flatten(1).bool()
-        counts = masks.count_nonzero(dim=1)
-        marked = maps[masks].split(counts.tolist())  # for all frames at once, since each selection waits for a GPU
+        maps = maps.flatten(1)
+        # All frames' pixels are selected at once, since each selection waits for a GPU.
+        owners, pixels = masks.flatten(1).nonzero(as_tuple=True)
+        counts = owners.bincount(minlength=len(maps))
+        marked = maps[owners, pixels].split(counts.tolist())
         levels = torch.stack([_found_at(*frame) for frame in zip(maps, marked, strict=True)])
         super().update(levels, counts > 0, videos, frames)
 
