@@ -40,8 +40,10 @@ class Copies(TorchFunctionMode):
         return result
 
 
-@pytest.mark.parametrize(("preset", "settings"), [("paper", TINY_PAPER), ("fast", TINY)])
-def test_after_the_first_score_only_the_frame_is_copied_to_the_device(preset, settings):
+@pytest.mark.parametrize(
+    ("preset", "settings", "resized_shape"), [("paper", TINY_PAPER, (3, 32, 32)), ("fast", TINY, (1, 64, 64))]
+)
+def test_after_the_first_score_only_the_resized_frame_is_copied_to_the_device(preset, settings, resized_shape):
     scorer = TransAnomaly(preset, **settings).scorer
     scorer.post_processor.calibrate(torch.rand(2, 50))
     learnt = scorer.scene
@@ -50,13 +52,14 @@ def test_after_the_first_score_only_the_frame_is_copied_to_the_device(preset, se
         step(frame, learnt.thresholds)
     with Copies() as copies:
         assert all(step(frame, learnt.thresholds + 0) for frame in frames[5:])
-    assert copies.shapes == [(64, 96, 3)] * 2
+    assert copies.shapes == [resized_shape] * 2
 
 
 def test_attention_never_gets_a_larger_batch_than_cuda_takes():
-    temporal = transformers.TemporalTransformer(positions=256, context=4, dim=2, depth=1, num_heads=1, mlp_ratio=1)
+    temporal = transformers.TemporalTransformer(positions=256, context=4, dim=2, depth=2, num_heads=1, mlp_ratio=1)
     tokens, sizes = torch.randn(257, 256, 4, 2), []
-    temporal.blocks.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    fused_block = temporal.blocks[0]  # the last block works out its one token without the fused attention
+    fused_block.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     with torch.no_grad():
         torch.testing.assert_close(temporal(tokens)[-2:], temporal(tokens[-2:]))
     assert sizes == [65_535, 257, 512]
