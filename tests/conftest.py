@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -16,6 +17,9 @@ from support import EVENT, SHARED, TINY, engine, scene, write_video
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores SIGINT, and so would the commands that the tests stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
